@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# These only lend their vocabularies and chat templates to tests and benchmarks.
+DATA_PACKAGES := llama-models mistral-common qwen-agent trl
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.package
+	$(BIN)/python examples/quickstart.py $(ARGS)
+
+test: $(VENV)/.test
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.package
+	$(INSTALL) --editable ".[$*]"
+	$(INSTALL) --no-deps $(DATA_PACKAGES)
+	touch $@

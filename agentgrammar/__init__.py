@@ -1,0 +1,1 @@
+"""Agents on open models whose tool calls can't be malformed."""

@@ -1,0 +1,1 @@
+"""The engine: grammars to token masks."""

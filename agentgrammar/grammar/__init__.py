@@ -1,0 +1,21 @@
+"""Grammars: immutable descriptions of what a model may write. They know nothing of tokenizers.
+
+A `str` stands for a literal wherever a grammar is expected.
+"""
+
+from agentgrammar.grammar.builders import choice, literal, one_of, repeat, sequence, text, token
+from agentgrammar.grammar.nodes import Grammar
+from agentgrammar.grammar.tags import dispatch, tag
+
+__all__ = [
+    "Grammar",
+    "choice",
+    "dispatch",
+    "literal",
+    "one_of",
+    "repeat",
+    "sequence",
+    "tag",
+    "text",
+    "token",
+]

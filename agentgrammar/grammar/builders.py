@@ -1,0 +1,136 @@
+"""The builders that compose grammars. They check their arguments, so mistakes surface here."""
+
+from collections.abc import Iterable
+
+from agentgrammar.errors import GrammarError, LimitError
+from agentgrammar.grammar.nodes import (
+    EMPTY,
+    NOTHING,
+    Choice,
+    Exact,
+    Grammar,
+    OneOf,
+    Repeat,
+    Sequence,
+    Text,
+    Token,
+)
+
+MAX_COUNT = 2**30
+"""The largest bound of a repetition or a budget. The engine counts in 32 bits."""
+
+
+def literal(text: str) -> Grammar:
+    """Exactly `text`."""
+    return Exact(checked_text(text, "a literal"))
+
+
+def choice(strings: Iterable[str]) -> Grammar:
+    """One of `strings`. A step costs the same however many there are."""
+    options = checked_texts(strings, "choice()")
+    if not options:
+        raise GrammarError("choice() needs at least one string")
+    return Choice(options)
+
+
+def sequence(*parts: Grammar | str) -> Grammar:
+    """Each part in turn."""
+    kept = tuple(part for part in map(as_grammar, parts) if part.digest != EMPTY.digest)
+    if any(part is NOTHING for part in kept):
+        return NOTHING
+    if len(kept) > 1:
+        return Sequence(kept)
+    return kept[0] if kept else EMPTY
+
+
+def one_of(*parts: Grammar | str) -> Grammar:
+    """Any one of the parts."""
+    if not parts:
+        raise GrammarError("one_of() needs at least one part")
+    kept = tuple(part for part in map(as_grammar, parts) if part is not NOTHING)
+    if len(kept) > 1:
+        return OneOf(kept)
+    return kept[0] if kept else NOTHING
+
+
+def repeat(part: Grammar | str, min: int = 0, max: int | None = None) -> Grammar:
+    """`part`, from `min` to `max` times. Large bounds cost no more than small ones."""
+    body = as_grammar(part)
+    check_bounds(min, max, "min", "max")
+    if body is NOTHING:
+        return NOTHING if min else EMPTY
+    if max == 0:
+        return EMPTY
+    if min == max == 1:
+        return body
+    return Repeat(body, min, max)
+
+
+def text(*, excludes: Iterable[str] = (), max_tokens: int | None = None) -> Grammar:
+    """Free text that holds none of `excludes`. Inside a `tag` it ends at the first `end`.
+
+    When `max_tokens` are spent, the character is finished and the text must end.
+    """
+    check_bounds(0, max_tokens, "", "max_tokens")
+    return Text(checked_markers(excludes, "excludes"), max_tokens=max_tokens)
+
+
+def token(id_or_name: int | str) -> Grammar:
+    """One exact token, by its id or its spelling."""
+    if isinstance(id_or_name, str) and id_or_name:
+        return Token(checked_text(id_or_name, "a token's name"))
+    if type(id_or_name) is int and id_or_name >= 0:
+        return Token(id_or_name)
+    raise GrammarError(f"token() takes a token's id or its spelling, not {id_or_name!r}")
+
+
+def as_grammar(part: Grammar | str) -> Grammar:
+    if isinstance(part, Grammar):
+        return part
+    if isinstance(part, str):
+        return literal(part)
+    raise GrammarError(
+        f"expected a grammar or a string, not {type(part).__name__}; "
+        "a schema or a type goes through json_schema()"
+    )
+
+
+def check_bounds(low: int, high: int | None, low_name: str, high_name: str) -> None:
+    for name, bound in ((low_name, low), (high_name, 0 if high is None else high)):
+        if type(bound) is not int or bound < 0:
+            raise GrammarError(f"{name} must be a whole number, 0 or more, not {bound!r}")
+        if bound > MAX_COUNT:
+            raise LimitError(f"{name} is {bound}, above the limit MAX_COUNT ({MAX_COUNT})")
+    if high is not None and low > high:
+        raise GrammarError(f"{low_name} ({low}) is above {high_name} ({high})")
+
+
+def checked_text(value: str, role: str) -> str:
+    if not isinstance(value, str):
+        raise GrammarError(f"{role} must be a string, not {type(value).__name__}")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        culprit = value[error.start]
+        raise GrammarError(f"{role} holds the lone surrogate {culprit!a}") from None
+    # The plain string, for a `StrEnum` member too.
+    return str.__str__(value)
+
+
+def checked_texts(values: Iterable[str], role: str) -> list[str]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise GrammarError(f"{role} takes a list of strings, not {values!r}")
+    strings = list(values)
+    try:
+        "".join(strings).encode()  # one pass in C; only a failure needs the culprit found
+    except (TypeError, UnicodeEncodeError):
+        for string in strings:
+            checked_text(string, f"each string of {role}")
+    return strings
+
+
+def checked_markers(values: Iterable[str], role: str) -> list[str]:
+    markers = checked_texts(values, role)
+    if "" in markers:
+        raise GrammarError(f"{role} holds an empty string, which every text contains")
+    return markers

@@ -1,0 +1,367 @@
+"""The immutable graph that every front end builds and the engine lowers.
+
+A node's identity is a 128-bit digest of its structure, made from its children's digests, so equal
+substructures are one cache entry whichever request built them.
+
+Invariant: every node but `NOTHING` matches some text, and `NOTHING` is never a child. So whatever
+prefix the parser has accepted can be completed. The constructors here trust their arguments;
+`builders.py` checks what users pass and keeps the invariant.
+
+A *marker* is a string in which the spelling of a control token stands for that token, and for it
+alone. Everywhere else a string is plain text, which no control token matches.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Final, Literal
+
+from agentgrammar.grammar.automaton import Automaton
+
+# Facts that a node inherits from its descendants, as bits, to spare a search for them.
+NAMES_TOKENS: Final = 1
+HAS_OPEN_TEXT: Final = 2  # free text that no tag encloses yet
+
+Encoding = Literal["text", "json", "canonical-json"]
+"""How a code point is written: as UTF-8; as inside a JSON string, in any of its spellings; or in
+the one spelling that `json.dumps(..., ensure_ascii=False)` gives it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unenforced:
+    """A schema keyword that a lenient grammar lets pass unchecked."""
+
+    path: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+class Grammar:
+    """A set of texts. Immutable, hashable, and equal to any grammar of the same structure."""
+
+    __slots__ = ("children", "digest", "nullable", "traits")
+
+    children: tuple["Grammar", ...]
+    digest: bytes
+    nullable: bool
+    traits: int
+
+    def _define(self, shape: str, nullable: bool, children: tuple["Grammar", ...] = ()) -> None:
+        """`shape` spells the node's kind and all that it holds besides its children."""
+        traits = 0
+        pieces = [b"%d:" % len(children)]
+        for child in children:
+            traits |= child.traits
+            pieces.append(child.digest)
+        pieces.append(shape.encode())
+        self.children = children
+        self.digest = blake2b(b"".join(pieces), digest_size=16).digest()
+        self.nullable = nullable
+        self.traits = traits
+
+    @property
+    def unenforced(self) -> tuple[Unenforced, ...]:
+        """What the lenient schemas in this grammar leave to be checked after decoding."""
+        relaxed = (node for node in descendants(self) if isinstance(node, Relaxed))
+        return tuple(keyword for node in relaxed for keyword in node.keywords)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grammar) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.digest[:4].hex()}>"
+
+
+def descendants(root: Grammar) -> Iterator[Grammar]:
+    """`root` and every node under it, parents first and each object once."""
+    seen = set()
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            pending.extend(reversed(node.children))
+
+
+class Exact(Grammar):
+    """Exactly this plain text."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text: Final = text
+        self._define("exact " + text, not text)
+
+
+class Marker(Grammar):
+    """Exactly this marker."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text: Final = text
+        self._define("marker " + text, not text)
+
+
+class Choice(Grammar):
+    """One of these plain texts, of which there is at least one. It is lowered to a trie."""
+
+    __slots__ = ("strings",)
+
+    def __init__(self, strings: Iterable[str]) -> None:
+        self.strings: Final = tuple(sorted(set(strings)))
+        lengths = list(map(len, self.strings))
+        self._define(f"choice {lengths}{''.join(self.strings)}", not lengths[0])
+
+
+class Chars(Grammar):
+    """A text that `automaton` accepts along a path whose weight is within `min..max`.
+
+    The engine takes an edge only if its target can finish within `max`. It has no such look-ahead
+    for `min`, so `min` may be positive only if each state that can finish with weight `w` can also
+    finish with `w + 1`. For any other automaton, unroll the lower bound into its states.
+    """
+
+    __slots__ = ("automaton", "encoding", "max", "min")
+
+    def __init__(
+        self,
+        automaton: Automaton,
+        encoding: Encoding = "text",
+        min: int = 0,
+        max: int | None = None,
+    ) -> None:
+        self.automaton: Final = automaton
+        self.encoding: Final = encoding
+        self.min: Final = min
+        self.max: Final = max
+        shape = f"chars {automaton.digest.hex()} {encoding} {min} {max}"
+        self._define(shape, automaton.accepting[0] and min == 0)
+
+
+class Except(Grammar):
+    """What `body` matches, less the `banned` texts, compared as written (after the encoding).
+
+    This is how an undeclared key avoids the declared ones while sharing the masks of any string.
+    `body` has no bounds, and endless completions from each state, so a ban never traps it.
+    """
+
+    __slots__ = ("banned", "body")
+
+    def __init__(self, body: Chars, banned: Choice) -> None:
+        self.body: Final = body
+        self.banned: Final = banned
+        self._define("except", body.nullable and not banned.nullable, (body, banned))
+
+
+class Token(Grammar):
+    """One token, by its id or its spelling."""
+
+    __slots__ = ("token",)
+
+    def __init__(self, token: int | str) -> None:
+        self.token: Final = token
+        self._define(f"token {token!r}", False)
+        self.traits = NAMES_TOKENS
+
+
+class AnyToken(Grammar):
+    """Any one token, control tokens included, but for these, the stop tokens and unused ids."""
+
+    __slots__ = ("excludes",)
+
+    def __init__(self, excludes: Iterable[int | str] = ()) -> None:
+        self.excludes: Final = tuple(excludes)
+        self._define(f"any-token {self.excludes!r}", False)
+        self.traits = NAMES_TOKENS
+
+
+class Sequence(Grammar):
+    """Each child in turn."""
+
+    __slots__ = ()
+
+    def __init__(self, parts: tuple[Grammar, ...]) -> None:
+        self._define("sequence", all(part.nullable for part in parts), parts)
+
+
+class OneOf(Grammar):
+    """Any one child."""
+
+    __slots__ = ()
+
+    def __init__(self, options: tuple[Grammar, ...]) -> None:
+        self._define("one-of", any(option.nullable for option in options), options)
+
+
+class Repeat(Grammar):
+    """`body`, `min` to `max` times. Bounds are counts, so their size costs nothing."""
+
+    __slots__ = ("body", "max", "min")
+
+    def __init__(self, body: Grammar, min: int, max: int | None) -> None:
+        self.body: Final = body
+        self.min: Final = min
+        self.max: Final = max
+        self._define(f"repeat {min} {max}", min == 0 or body.nullable, (body,))
+
+
+Arc = tuple[int, tuple[str | Grammar, ...], int]
+"""`(source, parts, target)`: a way between two states of a `Network`. A `str` is plain text."""
+
+
+class Network(Grammar):
+    """Any path of arcs from state 0 to state 1. Every state lies on such a path.
+
+    One network stands for a whole JSON object or array, which is far cheaper to build than a node
+    for each comma, and is one fragment: the unit of lazy lowering and of sharing.
+    """
+
+    __slots__ = ("arcs",)
+
+    def __init__(self, arcs: Iterable[Arc], *, nullable: bool = False) -> None:
+        self.arcs: Final = tuple(arcs)
+        children = []
+        shape = ["network"]
+        for source, parts, target in self.arcs:
+            shape.append(f" {source}>{target}:")
+            for part in parts:
+                if isinstance(part, str):
+                    shape.append(f"{len(part)}'{part}")
+                else:
+                    shape.append("*")
+                    children.append(part)
+        self._define("".join(shape), nullable, tuple(children))
+
+
+class Rule(Grammar):
+    """A grammar that is built when a parser first reaches it: recursion, or a vast family.
+
+    `key` and `parts` together must determine the language, since they are the rule's identity.
+    `parts` are the ready-made grammars that the body draws on.
+    """
+
+    __slots__ = ("_expand",)
+
+    def __init__(
+        self,
+        key: str,
+        parts: tuple[Grammar, ...],
+        expand: Callable[[], Grammar],
+        *,
+        nullable: bool,
+    ) -> None:
+        self._expand = expand
+        self._define("rule " + key, nullable, parts)
+        self.traits &= ~HAS_OPEN_TEXT
+
+    def body(self) -> Grammar:
+        return self._expand()
+
+
+class Text(Grammar):
+    """Free text that holds none of the markers in `excludes`.
+
+    `until` is the marker that follows it. The text doesn't hold that either, and doesn't end so
+    that an `until` starts inside it: before `aa`, it can't end in `a`.
+
+    A token counts against `max_tokens` if it adds a byte to the text. Once they are spent, the
+    text may only finish its character.
+    """
+
+    __slots__ = ("excludes", "max_tokens", "until")
+
+    def __init__(
+        self, excludes: Iterable[str] = (), until: str | None = None, max_tokens: int | None = None
+    ) -> None:
+        self.excludes: Final = tuple(sorted(set(excludes)))
+        self.until: Final = until
+        self.max_tokens: Final = max_tokens
+        self._define(f"text {(self.excludes, until, max_tokens)!r}", True)
+        self.traits = HAS_OPEN_TEXT
+
+
+class Tag(Grammar):
+    """The marker `begin`, then `content`, then the marker `end`."""
+
+    __slots__ = ("begin", "content", "end")
+
+    def __init__(self, begin: str, content: Grammar, end: str) -> None:
+        self.begin: Final = begin
+        self.content: Final = content
+        self.end: Final = end
+        nullable = content.nullable and not begin and not end
+        self._define(f"tag {len(begin)} {begin}{end}", nullable, (content,))
+        if end:
+            self.traits &= ~HAS_OPEN_TEXT
+
+
+class Dispatch(Grammar):
+    """Free text with `min_tags` to `max_tags` tags in it.
+
+    No stretch of `text` holds a trigger, so a trigger can only be written as the start of a tag.
+    A tag's trigger is the shortest that its `begin` starts with. Where triggers overlap the
+    leftmost wins: a tag can't start if its trigger would complete one that started earlier.
+
+    `text` gives the excludes of every stretch, and the `until` of the last. `label` goes around
+    each tag, as `Labelled` would.
+    """
+
+    __slots__ = ("label", "max_tags", "min_tags", "tags", "text", "triggers")
+
+    def __init__(
+        self,
+        tags: tuple[Tag, ...],
+        triggers: Iterable[str],
+        text: Text,
+        min_tags: int = 0,
+        max_tags: int | None = None,
+        label: str | None = None,
+    ) -> None:
+        self.tags: Final = tags
+        self.triggers: Final = tuple(sorted(set(triggers)))
+        self.text: Final = text
+        self.min_tags: Final = min_tags
+        self.max_tags: Final = max_tags
+        self.label: Final = label
+        shape = f"dispatch {(self.triggers, min_tags, max_tags, label)!r}"
+        self._define(shape, min_tags == 0, (text, *tags))
+
+
+class Labelled(Grammar):
+    """What `body` matches, reported as a span. Labels change no mask.
+
+    A reader follows one parse for each way of labelling the text so far, so among many options put
+    the label after what tells them apart. Labels can't go inside a `Network` or a `Rule`.
+    """
+
+    __slots__ = ("body", "label")
+
+    def __init__(self, label: str, body: Grammar) -> None:
+        self.label: Final = label
+        self.body: Final = body
+        self._define("labelled " + label, body.nullable, (body,))
+
+
+class Relaxed(Grammar):
+    """`body`, with a note of the schema keywords that it doesn't enforce. It equals `body`."""
+
+    __slots__ = ("body", "keywords")
+
+    def __init__(self, body: Grammar, keywords: Iterable[Unenforced]) -> None:
+        self.body: Final = body
+        self.keywords: Final = tuple(keywords)
+        self.children = (body,)
+        self.digest = body.digest
+        self.nullable = body.nullable
+        self.traits = body.traits
+
+
+EMPTY: Final = Exact("")
+NOTHING: Final = OneOf(())
