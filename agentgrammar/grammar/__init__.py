@@ -5,6 +5,7 @@ A `str` stands for a literal wherever a grammar is expected.
 
 from agentgrammar.grammar.builders import choice, literal, one_of, repeat, sequence, text, token
 from agentgrammar.grammar.nodes import Grammar
+from agentgrammar.grammar.regular import regex
 from agentgrammar.grammar.tags import dispatch, tag
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "dispatch",
     "literal",
     "one_of",
+    "regex",
     "repeat",
     "sequence",
     "tag",

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from agentgrammar.errors import GrammarError, LimitError
+from agentgrammar.errors import GrammarError
+from agentgrammar.grammar.checks import check_bounds, checked_markers, checked_text, checked_texts
 from agentgrammar.grammar.nodes import (
     EMPTY,
     NOTHING,
@@ -15,9 +16,6 @@ from agentgrammar.grammar.nodes import (
     Text,
     Token,
 )
-
-MAX_COUNT = 2**30
-"""The largest bound of a repetition or a budget. The engine counts in 32 bits."""
 
 
 def literal(text: str) -> Grammar:
@@ -93,44 +91,3 @@ def as_grammar(part: Grammar | str) -> Grammar:
         f"expected a grammar or a string, not {type(part).__name__}; "
         "a schema or a type goes through json_schema()"
     )
-
-
-def check_bounds(low: int, high: int | None, low_name: str, high_name: str) -> None:
-    for name, bound in ((low_name, low), (high_name, 0 if high is None else high)):
-        if type(bound) is not int or bound < 0:
-            raise GrammarError(f"{name} must be a whole number, 0 or more, not {bound!r}")
-        if bound > MAX_COUNT:
-            raise LimitError(f"{name} is {bound}, above the limit MAX_COUNT ({MAX_COUNT})")
-    if high is not None and low > high:
-        raise GrammarError(f"{low_name} ({low}) is above {high_name} ({high})")
-
-
-def checked_text(value: str, role: str) -> str:
-    if not isinstance(value, str):
-        raise GrammarError(f"{role} must be a string, not {type(value).__name__}")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        culprit = value[error.start]
-        raise GrammarError(f"{role} holds the lone surrogate {culprit!a}") from None
-    # The plain string, for a `StrEnum` member too.
-    return str.__str__(value)
-
-
-def checked_texts(values: Iterable[str], role: str) -> list[str]:
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise GrammarError(f"{role} takes a list of strings, not {values!r}")
-    strings = list(values)
-    try:
-        "".join(strings).encode()  # one pass in C; only a failure needs the culprit found
-    except (TypeError, UnicodeEncodeError):
-        for string in strings:
-            checked_text(string, f"each string of {role}")
-    return strings
-
-
-def checked_markers(values: Iterable[str], role: str) -> list[str]:
-    markers = checked_texts(values, role)
-    if "" in markers:
-        raise GrammarError(f"{role} holds an empty string, which every text contains")
-    return markers

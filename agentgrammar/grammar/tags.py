@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from agentgrammar.errors import GrammarError, LimitError
-from agentgrammar.grammar.builders import as_grammar, check_bounds, checked_markers, checked_text
+from agentgrammar.grammar.builders import as_grammar
+from agentgrammar.grammar.checks import check_bounds, checked_markers, checked_text
 from agentgrammar.grammar.nodes import (
     EMPTY,
     HAS_OPEN_TEXT,

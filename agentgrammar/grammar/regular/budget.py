@@ -1,0 +1,40 @@
+"""The limits on building automata, and the meter that enforces them.
+
+Work is counted in steps, not seconds, so a grammar that builds on one machine builds on all.
+"""
+
+from typing import Final
+
+from agentgrammar.errors import LimitError
+
+MAX_AUTOMATON_STATES: Final = 20_000
+"""The most states of one automaton before it is minimised, and the most characters and classes
+that go into one, with its counts written out."""
+
+MAX_AUTOMATON_WORK: Final = 2_000_000
+"""The most steps spent on one pattern or one operation. A step is about a quarter microsecond."""
+
+
+class Budget:
+    """The steps that one piece of work may still use."""
+
+    __slots__ = ("steps",)
+
+    def __init__(self, steps: int = MAX_AUTOMATON_WORK) -> None:
+        self.steps = steps
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise LimitError(
+                "building the automaton takes more than the limit "
+                f"MAX_AUTOMATON_WORK ({MAX_AUTOMATON_WORK} steps)"
+            )
+
+
+def check_states(count: int) -> None:
+    if count > MAX_AUTOMATON_STATES:
+        raise LimitError(
+            "the automaton needs more states than the limit "
+            f"MAX_AUTOMATON_STATES ({MAX_AUTOMATON_STATES})"
+        )

@@ -1,0 +1,207 @@
+"""From an expression to a grammar with as few leaves as it can have, and no large count unrolled.
+
+The engine caches the masks of a leaf by its automaton and shares them among all bounds, whereas a
+token that crosses from one leaf to the next goes through the parser. So a regular region is one
+leaf, with one count as its weight. Where that fails, as it does with two large counts or when the
+subsets multiply, the expression is cut along its structure and the parser does the rest.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby
+from math import inf
+from typing import Final
+
+from agentgrammar.errors import LimitError
+from agentgrammar.grammar.automaton import Automaton
+from agentgrammar.grammar.checks import MAX_COUNT
+from agentgrammar.grammar.nodes import (
+    EMPTY,
+    NOTHING,
+    Choice,
+    Encoding,
+    Exact,
+    Grammar,
+    OneOf,
+    Repeat,
+    Sequence,
+)
+from agentgrammar.grammar.regular.anchors import parts_of
+from agentgrammar.grammar.regular.budget import Budget
+from agentgrammar.grammar.regular.counting import tallying
+from agentgrammar.grammar.regular.expressions import (
+    EMBEDS,
+    LARGE_COUNT,
+    NEVER,
+    Concat,
+    Either,
+    Embedded,
+    Expression,
+    Loop,
+    Tallied,
+    Word,
+    concat,
+    either,
+    loop,
+)
+from agentgrammar.grammar.regular.lengths import chars, weighed
+from agentgrammar.grammar.regular.subsets import automaton_of
+
+_ATTEMPT: Final = 200_000
+"""The steps after which one automaton is given up for a cut that the parser can follow."""
+_TALLY_POINTS: Final = 4
+"""How many parts of a loop's body are tried as the one whose start is counted."""
+_UNFUSED: Final = EMBEDS | LARGE_COUNT
+
+
+class Fusion:
+    """Builds grammars from expressions that hold no assertions, out of one budget."""
+
+    def __init__(self, encoding: Encoding, budget: Budget) -> None:
+        self._encoding: Encoding = encoding
+        self._budget = budget
+        self._done: dict[Expression, Grammar] = {}
+
+    def grammar(self, node: Expression) -> Grammar:
+        if node not in self._done:
+            self._done[node] = self.leaf(node) or self._cut(node)
+        return self._done[node]
+
+    def leaf(self, node: Expression) -> Grammar | None:
+        """`node` as a single leaf, if it makes a good one."""
+        if node is NEVER:
+            return NOTHING
+        if isinstance(node, Embedded):
+            return node.grammar
+        if node.holds & EMBEDS:
+            return None
+        if self._encoding == "text" and (literal := _literal(node)):
+            return literal
+        parts = parts_of(node)
+        counts = [at for at, part in enumerate(parts) if isinstance(part, Loop) and part.copies > 1]
+        unfused = [at for at, part in enumerate(parts) if part.holds & _UNFUSED]
+        if counts and len(unfused) < 2:
+            at = unfused[0] if unfused else max(counts, key=lambda at: parts[at].size)
+            if at in counts and (counted := self._counted(parts, at)):
+                return counted
+        return None if unfused else self.unrolled(node)
+
+    def unrolled(self, node: Expression) -> Grammar | None:
+        """`node` as one leaf with no count, unless its automaton is large."""
+        automaton = self._attempt(lambda budget: automaton_of(node, budget))
+        return chars(automaton, self._encoding) if automaton else None
+
+    def _attempt(self, build: Callable[[Budget], Automaton | None]) -> Automaton | None:
+        allowance = min(_ATTEMPT, self._budget.steps // 2)
+        trial = Budget(allowance)
+        try:
+            return build(trial)
+        except LimitError:
+            return None
+        finally:
+            self._budget.spend(allowance - max(trial.steps, 0))
+
+    def _counted(self, parts: list[Expression], at: int) -> Grammar | None:
+        """One leaf whose weight stands for the count of the loop `parts[at]`."""
+        counted = parts[at]
+        assert isinstance(counted, Loop)
+        if counted.body.holds & _UNFUSED:
+            return None
+        if by_length := count_as_length(parts, at):
+            relaxed, low, high = by_length
+            automaton = self._attempt(lambda budget: automaton_of(relaxed, budget))
+            bound = None if high == inf else int(high)
+            return weighed(automaton, self._encoding, low, bound) if automaton else None
+        for body, low, bound in _tallied_forms(counted):
+            relaxed = concat([*parts[:at], body, *parts[at + 1 :]])
+            automaton = self._attempt(partial(tallying, relaxed, exact=low > 0))
+            if automaton and (leaf := weighed(automaton, self._encoding, low, bound)):
+                return leaf
+        return None
+
+    def _cut(self, node: Expression) -> Grammar:
+        match node:
+            case Loop():
+                return Repeat(self.grammar(node.body), node.min, node.max)
+            case Either():
+                fusable = [option for option in node.options if not option.holds & _UNFUSED]
+                others = [option for option in node.options if option.holds & _UNFUSED]
+                options = [*others, either(fusable)] if fusable and others else node.options
+                return OneOf(tuple(map(self.grammar, options)))
+            case Concat() if node.holds & _UNFUSED:
+                return _sequence(list(self._segments(node.parts)))
+            case Concat():
+                half = len(node.parts) // 2
+                halves = (node.parts[:half], node.parts[half:])
+                return _sequence([self.grammar(concat(parts)) for parts in halves])
+        return chars(automaton_of(node, self._budget), self._encoding)
+
+    def _segments(self, parts: list[Expression]) -> Iterator[Grammar]:
+        """Cuts around what can't be fused. A large loop takes in its neighbours if it can."""
+        runs: list[Expression] = [concat([])]  # fusable runs, with one other part between each two
+        for unfused, group in groupby(parts, key=lambda part: bool(part.holds & _UNFUSED)):
+            if unfused:
+                runs += [piece for part in group for piece in (part, concat([]))]
+            else:
+                runs[-1] = concat(group)
+        before = runs[0]
+        for part, after in zip(runs[1::2], runs[2::2], strict=True):
+            if after.size and (leaf := self._with_neighbours(before, part, after)):
+                yield leaf
+                after = concat([])
+            elif before.size and (leaf := self._with_neighbours(before, part)):
+                yield leaf
+            else:
+                yield self.grammar(before)
+                yield self.grammar(part)
+            before = after
+        yield self.grammar(before)
+
+    def _with_neighbours(self, *parts: Expression) -> Grammar | None:
+        return self.leaf(concat(parts))
+
+
+def count_as_length(parts: list[Expression], at: int) -> tuple[Expression, int, float] | None:
+    """If the text's length tells the count of `parts[at]`: the parts without it, and the bounds."""
+    counted = parts[at]
+    if not isinstance(counted, Loop) or not counted.body.shortest == counted.body.longest == 1:
+        return None
+    if any(part.shortest != part.longest for index, part in enumerate(parts) if index != at):
+        return None
+    low, high = sum(part.shortest for part in parts), sum(part.longest for part in parts)
+    if (low if high == inf else high) > MAX_COUNT:
+        return None
+    relaxed = loop(counted.body, min(counted.min, 1), None)
+    return concat([*parts[:at], relaxed, *parts[at + 1 :]]), low, high
+
+
+def _tallied_forms(counted: Loop) -> Iterator[tuple[Expression, int, int | None]]:
+    """Ways to write a loop as one without a count, each with the bounds on its weight."""
+    pieces = parts_of(counted.body)
+    bodies: list[Expression] = [Tallied(counted.body)]
+    for at in [at for at, piece in enumerate(pieces) if at and piece.shortest][:_TALLY_POINTS]:
+        bodies.append(concat([*pieces[:at], Tallied(pieces[at]), *pieces[at + 1 :]]))
+    for body in bodies:
+        low = counted.min if counted.min > 1 else 0
+        yield loop(body, min(counted.min, 1), None), low, counted.max
+    # With the required repetitions written out, the count may be ambiguous.
+    required = loop(counted.body, counted.min, counted.min)
+    if counted.min and counted.max not in (None, counted.min) and not required.holds & LARGE_COUNT:
+        assert counted.max is not None
+        yield concat([required, loop(bodies[0], 0, None)]), 0, counted.max - counted.min
+
+
+def _literal(node: Expression) -> Grammar | None:
+    """`node` as plain strings, which need no automaton."""
+    strings = []
+    for option in node.options if isinstance(node, Either) else [node]:
+        words = [part.text for part in parts_of(option) if isinstance(part, Word)]
+        if len(words) < len(parts_of(option)):
+            return None
+        strings.append("".join(words))
+    return Choice(strings) if len(strings) > 1 else Exact(strings[0])
+
+
+def _sequence(parts: list[Grammar]) -> Grammar:
+    kept = tuple(part for part in parts if part != EMPTY)
+    return Sequence(kept) if len(kept) > 1 else kept[0] if kept else EMPTY

@@ -1,0 +1,213 @@
+"""The parser of patterns: ECMAScript's syntax, and what Python's and Rust's add to it.
+
+A pattern is read by code points, as under ECMAScript's `u` flag, but as forgivingly as without it:
+a `{` that starts no count is a character, and any punctuation may be escaped. Whatever can't change
+the set of matching texts, such as a group's name or a lazy quantifier, is read and left out.
+"""
+
+import re
+from typing import Final
+
+from agentgrammar.errors import LimitError
+from agentgrammar.grammar.checks import MAX_COUNT
+from agentgrammar.grammar.regular.budget import Budget
+from agentgrammar.grammar.regular.charsets import LINE_END, WORD, negate
+from agentgrammar.grammar.regular.classes import CharacterReader
+from agentgrammar.grammar.regular.expressions import (
+    ANY_CHAR,
+    ANYTHING,
+    END,
+    NO_TEXT,
+    START,
+    AnyOf,
+    Assertion,
+    Expression,
+    Word,
+    any_of,
+    concat,
+    either,
+    loop,
+)
+
+MAX_PATTERN_LENGTH: Final = 250_000
+MAX_GROUP_DEPTH: Final = 64
+"""How deep parentheses may nest, in a pattern or in EBNF."""
+
+# A run of plain characters, but for the last if a quantifier may follow it.
+_PLAIN: Final = re.compile(r"[^\\^$.|?*+()\[{\ud800-\udfff]+(?![?*+{(])")
+_QUANTIFIER: Final = re.compile(r"[?*+]|\{ *(?:([0-9]+) *|([0-9]*) *, *([0-9]*) *)\}")
+_GROUP_NAME: Final = re.compile(r"\?P?<[^\W\d][\w$]*>|\?<\$[\w$]*>")
+_FLAGS: Final = re.compile(r"\?([a-zA-Z]*)(?:-([a-zA-Z]+))?([:)])")
+_COMMENTS: Final = re.compile(r"(?:\(\?#[^)]*\))*")
+_BLANKS: Final = re.compile(r"(?:\(\?#[^)]*\)|[ \t-\r]+|#[^\n]*)*")
+_SIMPLE_COUNTS: Final = {"?": (0, 1), "*": (0, None), "+": (1, None)}
+_LOOKAROUND: Final = ("?=", "?!", "?<=", "?<!")
+
+
+def _look(body: Expression, *, behind: bool, negated: bool = False) -> Expression:
+    context = concat([ANYTHING, body] if behind else [body, ANYTHING])
+    return Assertion(context, behind=behind, negated=negated)
+
+
+_DOT: Final = AnyOf(negate(LINE_END))
+_LINE_START: Final = _look(_DOT, behind=True, negated=True)
+_LINE_STOP: Final = _look(_DOT, behind=False, negated=True)
+_AFTER_WORD, _AFTER_GAP, _BEFORE_WORD, _BEFORE_GAP = (
+    _look(AnyOf(WORD), behind=behind, negated=negated)
+    for behind in (True, False)
+    for negated in (False, True)
+)
+_ESCAPED_ASSERTIONS: Final = {
+    "A": START,
+    "Z": END,
+    "z": END,
+    "b": either([concat([_AFTER_WORD, _BEFORE_GAP]), concat([_AFTER_GAP, _BEFORE_WORD])]),
+    "B": either([concat([_AFTER_WORD, _BEFORE_WORD]), concat([_AFTER_GAP, _BEFORE_GAP])]),
+}
+
+
+def parse(pattern: str, budget: Budget) -> Expression:
+    if len(pattern) > MAX_PATTERN_LENGTH:
+        raise LimitError(
+            f"the pattern is longer than the limit MAX_PATTERN_LENGTH ({MAX_PATTERN_LENGTH})"
+        )
+    return _Parser(pattern, budget).whole()
+
+
+class _Parser(CharacterReader):
+    _depth = 0
+    _in_lookbehind = False
+
+    def whole(self) -> Expression:
+        expression = self._alternatives()
+        if self.at < len(self.pattern):
+            raise self.error("this ')' closes no group", self.at)
+        return expression
+
+    def _alternatives(self) -> Expression:
+        options = []
+        parts: list[Expression] = []
+        self._skip_comments()
+        while (char := self.peek()) and char != ")":
+            self.budget.spend(10)
+            if char == "|":
+                self.at += 1
+                options.append(concat(parts))
+                parts = []
+            elif not self.flags & {"i", "x"} and (run := self.take(_PLAIN)):
+                parts.append(Word(run[0]))
+            else:
+                parts.append(self._quantified(self._atom(char)))
+            self._skip_comments()
+        return either([*options, concat(parts)]) if options else concat(parts)
+
+    def _skip_comments(self) -> None:
+        if "x" in self.flags:
+            self.take(_BLANKS)
+        elif self.pattern.startswith("(?#", self.at):
+            self.take(_COMMENTS)
+
+    def _atom(self, char: str) -> Expression:
+        start = self.at
+        if char in "?*+{" and self._count():
+            raise self.error("this quantifier has nothing to repeat", start)
+        self.at += 1
+        if char == "[":
+            return any_of(self.bracketed(start))
+        if char == "(":
+            return self._group(start)
+        if char == ".":
+            return ANY_CHAR if "s" in self.flags else _DOT
+        if char == "^":
+            return _LINE_START if "m" in self.flags else START
+        if char == "$":
+            self._check_looks_ahead(start)
+            return _LINE_STOP if "m" in self.flags else END
+        if char != "\\":
+            return self._character(ord(char))
+        if assertion := _ESCAPED_ASSERTIONS.get(self.peek()):
+            if assertion is not START:
+                self._check_looks_ahead(start)
+            self.at += 1
+            return assertion
+        escaped = self.escape(start, in_class=False)
+        return self._character(escaped) if isinstance(escaped, int) else any_of(escaped)
+
+    def _character(self, point: int) -> Expression:
+        members = self.cased([(point, point)])
+        return Word(chr(point)) if members == ((point, point),) else any_of(members)
+
+    def _quantified(self, atom: Expression) -> Expression:
+        self._skip_comments()
+        bounds = self._count()
+        if bounds is None:
+            return atom
+        if self.peek() == "+":
+            raise self.error("a possessive quantifier can't be enforced", self.at)
+        self.skip("?")
+        return loop(atom, *bounds)
+
+    def _count(self) -> tuple[int, int | None] | None:
+        start = self.at
+        found = self.take(_QUANTIFIER)
+        if found is None:
+            return None
+        if found[0] in _SIMPLE_COUNTS:
+            return _SIMPLE_COUNTS[found[0]]
+        exactly, least, most = found.groups()
+        low = parse_count(exactly or least or "0")
+        high = low if exactly else parse_count(most) if most else None
+        if high is not None and low > high:
+            raise self.error(f"the count {found[0]} is out of order", start)
+        return low, high
+
+    def _group(self, start: int) -> Expression:
+        outer = (self.flags, self._in_lookbehind)
+        look = ""
+        if self.peek() == "?" and not self.take(_GROUP_NAME):
+            look = next(filter(self.skip, _LOOKAROUND), "")
+            if "<" in look:
+                self._in_lookbehind = True
+            elif look:
+                self._check_looks_ahead(start)
+            elif self._set_flags(start) == ")":
+                self._skip_comments()
+                if self._count():
+                    raise self.error("flags can't be repeated", start)
+                return NO_TEXT
+
+        self._depth += 1
+        if self._depth > MAX_GROUP_DEPTH:
+            raise LimitError(f"groups nest deeper than MAX_GROUP_DEPTH ({MAX_GROUP_DEPTH})")
+        body = self._alternatives()
+        if not self.skip(")"):
+            raise self.error("this '(' is never closed", start)
+        self._depth -= 1
+        self.flags, self._in_lookbehind = outer
+        return _look(body, behind="<" in look, negated="!" in look) if look else body
+
+    def _set_flags(self, start: int) -> str:
+        """Reads `?flags-flags` and returns what ends it: `)`, or `:` if a group's body follows."""
+        found = self.take(_FLAGS)
+        if found is None:
+            if self.skip("?P="):
+                raise self.error("a back-reference can't be enforced", start)
+            if self.skip("?>"):
+                raise self.error("an atomic group can't be enforced", start)
+            raise self.error("this kind of group is not supported", start)
+        added, removed = set(found[1]), set(found[2] or "")
+        if unknown := (added | removed) - set("aimsuxU"):
+            raise self.error(f"the flag {min(unknown)!r} is not supported", start)
+        self.flags = (self.flags | added) - removed
+        return found[3]
+
+    def _check_looks_ahead(self, start: int) -> None:
+        if self._in_lookbehind:
+            raise self.error("a lookbehind can't look at the text after it", start)
+
+
+def parse_count(digits: str) -> int:
+    digits = digits.lstrip("0") or "0"
+    if len(digits) > len(str(MAX_COUNT)) or int(digits) > MAX_COUNT:
+        raise LimitError(f"the count {digits[:20]} is above the limit MAX_COUNT ({MAX_COUNT})")
+    return int(digits)
