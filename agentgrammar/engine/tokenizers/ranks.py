@@ -14,7 +14,13 @@ def read_tiktoken(encoding: Any, wrapper: Any) -> TokenTable:
 
     controls = {name: encoding.encode_single_token(name) for name in encoding.special_tokens_set}
     tokens = list(map(token_bytes, range(encoding.n_vocab)))
-    return TokenTable(tokens, controls, encoding.encode_ordinary)
+    spelled = {data[0] for data in tokens if data and len(data) == 1}
+
+    def encode(text: str) -> list[int]:
+        # tiktoken panics on a byte that has no token.
+        return list(encoding.encode_ordinary(text)) if spelled.issuperset(text.encode()) else []
+
+    return TokenTable(tokens, controls, encode)
 
 
 def read_tekken(tekken: Any, wrapper: Any) -> TokenTable:

@@ -4,12 +4,15 @@ A piece keeps its leading space. The tokenizer drops it at the start of a text, 
 always continues a prompt.
 """
 
-import copy
 from functools import cache
-from typing import Any
+from typing import Any, Final
 
 from agentgrammar.engine.tokenizers.table import TokenTable
 from agentgrammar.errors import UserError
+
+# The protobuf for `normalizer_spec { add_dummy_prefix: false remove_extra_whitespaces: false }`.
+# Appended to a model, it overrides those two fields, for which the library has no stable setter.
+_MID_TEXT_SETTINGS: Final = bytes.fromhex("1a04 1800 2000")
 
 
 def read_sentencepiece(processor: Any, wrapper: Any) -> TokenTable:
@@ -25,7 +28,9 @@ def read_sentencepiece(processor: Any, wrapper: Any) -> TokenTable:
         elif not processor.is_unused(token):
             tokens[token] = _piece_bytes(piece)
 
-    added = getattr(wrapper, "added_tokens_decoder", {})
+    added = getattr(wrapper, "added_tokens_decoder", None)
+    if not isinstance(added, dict):  # MistralCommonBackend has a method of this name, which raises
+        added = {}
     for token, entry in added.items():
         if entry.special:
             controls[entry.content] = token
@@ -34,13 +39,10 @@ def read_sentencepiece(processor: Any, wrapper: Any) -> TokenTable:
 
     @cache
     def mid_text_processor() -> Any:
-        private = copy.deepcopy(processor)
-        private.override_normalizer_spec(add_dummy_prefix=False, remove_extra_whitespaces=False)
-        return private
+        return type(processor)(model_proto=processor.serialized_model_proto() + _MID_TEXT_SETTINGS)
 
     def encode(text: str) -> list[int]:
-        options = {"add_bos": False, "add_eos": False, "enable_sampling": False}
-        return list(mid_text_processor().encode(text, out_type=int, **options))
+        return list(mid_text_processor().encode(text))
 
     size = max(len(pieces), 1 + max(added, default=-1))
     return TokenTable(list(map(tokens.get, range(size))), controls, encode, frozenset(added))
