@@ -4,14 +4,18 @@ A `str` stands for a literal wherever a grammar is expected.
 """
 
 from agentgrammar.grammar.builders import choice, literal, one_of, repeat, sequence, text, token
+from agentgrammar.grammar.ebnf import ebnf
 from agentgrammar.grammar.nodes import Grammar
 from agentgrammar.grammar.regular import regex
+from agentgrammar.grammar.schema import json_schema
 from agentgrammar.grammar.tags import dispatch, tag
 
 __all__ = [
     "Grammar",
     "choice",
     "dispatch",
+    "ebnf",
+    "json_schema",
     "literal",
     "one_of",
     "regex",

@@ -1,0 +1,145 @@
+"""Build: an object whose members come in any order, with no declared key twice.
+
+A state is the set of declared keys written so far. There are 2**n of those, so each is a `Rule`
+that costs nothing until a parser reaches it. `members.py` explains what it is to break a shape.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from agentgrammar.grammar.nodes import NOTHING, Arc, Grammar, Network, Rule
+from agentgrammar.grammar.schema.layout import END, START, Layout, Parts, network
+from agentgrammar.grammar.schema.members import Members
+
+
+def any_order_object(members: Members, layout: Layout, ordered: Grammar) -> Grammar:
+    """`ordered` is the same object in declared order, which matches some text just if this does."""
+    slots, extras = members.slots, members.extras
+    if ordered is NOTHING or not slots or (len(slots) == 1 and not extras):
+        return ordered
+    # Never parsed: its digest stands for the whole object in the identity of each rule.
+    listing: list[Arc] = [(0, (repr(members[2:]), *layout.comma), 1)]
+    for slot in slots:
+        listing.append((0, (slot.key, f"{slot.absent}"), 1))
+        listing += [(0, (value, f"{breaks}"), 1) for value, breaks in slot.values]
+    listing += [(0, (*extra.parts(layout), repr(extra[2:])), 1) for extra in extras]
+    return _AnyOrder(members, layout, Network(listing)).grammar()
+
+
+class _State(NamedTuple):
+    written: int
+    """A bit for each slot."""
+    extras: int
+    broken: int
+
+
+class _AnyOrder:
+    def __init__(self, members: Members, layout: Layout, identity: Grammar) -> None:
+        self._members = members
+        self._layout = layout
+        self._identity = identity
+        self._breakable = members.breakable()
+
+    def grammar(self) -> Grammar:
+        start = _State(0, 0, 0)
+        arcs: list[Arc] = [(0, ("{", *self._layout.pad), 2)]
+        if self._can_close(start):
+            arcs.append((2, ("}",), 1))
+        if self._can_continue(start):
+            arcs.append((2, (self._members_after(start),), 1))
+        return Network(arcs)
+
+    def _members_after(self, state: _State) -> Grammar:
+        key = "any-order {:x} {} {:x}".format(*state)
+        return Rule(key, (self._identity,), lambda: self._expand(state), nullable=False)
+
+    def _expand(self, state: _State) -> Grammar:
+        """One more member, then the others and the closing brace."""
+        arcs: list[tuple[Hashable, Parts, Hashable]] = []
+        verdicts: dict[Hashable, tuple[bool, bool]] = {}
+        targets = set()
+        for parts, target, kind in self._moves(state):
+            arcs.append((START, parts, target))
+            if target in targets or target == END:
+                continue
+            assert isinstance(target, _State)
+            targets.add(target)
+            if kind not in verdicts:
+                verdicts[kind] = self._can_close(target), self._can_continue(target)
+            can_close, can_continue = verdicts[kind]
+            if can_close:
+                arcs.append((target, ("}",), END))
+            if can_continue:
+                arcs.append((target, (*self._layout.comma, self._members_after(target)), END))
+        return network(arcs)
+
+    def _moves(self, state: _State) -> Iterator[tuple[Parts, _State | str, Hashable]]:
+        """Moves of one *kind* lead to states that have the same prospects."""
+        members, layout = self._members, self._layout
+        for position, slot in enumerate(members.slots):
+            if not state.written >> position & 1:
+                role = (slot.absent, *(breaks for _, breaks in slot.values))
+                for value, breaks in slot.values:
+                    target = _State(
+                        state.written | 1 << position, state.extras, state.broken | breaks
+                    )
+                    yield (slot.key, *layout.colon, value, *layout.pad), target, (role, breaks)
+        count = 1 if members.max is None else state.extras + 1
+        for extra in members.extras:
+            target = _State(state.written, count, state.broken | extra.breaks)
+            yield extra.parts(layout), target, extra.breaks
+            if extra.breaks_if_last & ~target.broken and self._can_close(
+                target._replace(broken=state.broken | extra.breaks_if_last)
+            ):
+                yield (*extra.parts(layout), "}"), END, None
+
+    def _can_close(self, state: _State) -> bool:
+        broken = state.broken
+        for position, slot in enumerate(self._members.slots):
+            if not state.written >> position & 1:
+                if slot.absent is None:
+                    return False
+                broken |= slot.absent
+        return self._is_complete(broken, state.written.bit_count(), state.extras)
+
+    def _is_complete(self, broken: int, declared: int, extras: int) -> bool:
+        _, _, goal, low, high = self._members
+        fits = high is None or declared + extras <= high
+        return broken == goal and declared + min(extras, 1) >= low and fits
+
+    def _can_continue(self, state: _State) -> bool:
+        """Whether one or more further members can complete the object, tried in declared order."""
+        members = self._members
+        declared = state.written.bit_count()
+        enough = max(members.min, 1) if members.max is None else members.max + 1
+        ways = {(state.broken, 0)}  # what is broken, and how many slots were added
+        for position, slot in enumerate(members.slots):
+            if not state.written >> position & 1:
+                onward = {
+                    (broken | breaks, min(added + 1, enough))
+                    for broken, added in ways
+                    for _, breaks in slot.values
+                }
+                if slot.absent is not None:
+                    onward.update([(broken | slot.absent, added) for broken, added in ways])
+                later = self._breakable[position + 1]
+                ways = {way for way in onward if way[0] | later == members.goal}
+        return any(
+            (added and self._is_complete(broken, declared + added, state.extras))
+            or self._extras_complete(broken, declared + added, state.extras)
+            for broken, added in ways
+        )
+
+    def _extras_complete(self, broken: int, declared: int, extras: int) -> bool:
+        kinds = self._members.extras
+        level, seen = {broken}, {broken}
+        while level:
+            extras += 1
+            for before in level:
+                if any(
+                    self._is_complete(before | k.breaks_if_last, declared, extras) for k in kinds
+                ):
+                    return True
+            level = {before | kind.breaks for before in level for kind in kinds} - seen
+            seen |= level
+        return False

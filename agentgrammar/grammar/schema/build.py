@@ -1,0 +1,170 @@
+"""Build: from schemas in normal form to grammars.
+
+This is where enforcement is decided. Nothing here sits under a negation any more, so leaving a
+condition out can only allow more: a `Gap` is refused, or in a lenient build noted and skipped.
+A branch that nothing satisfies becomes `NOTHING` and is left out, so no live state is a dead end.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Final
+
+from agentgrammar.errors import UnsupportedSchemaError
+from agentgrammar.grammar.nodes import NOTHING, Grammar, Unenforced
+from agentgrammar.grammar.rules import reference, tie
+from agentgrammar.grammar.schema.arrays import array_grammar
+from agentgrammar.grammar.schema.cases import (
+    ANY,
+    NEVER,
+    TYPES,
+    ArrayCase,
+    Case,
+    Gap,
+    NumberCase,
+    ObjectCase,
+    Schema,
+    StringCase,
+    WordCase,
+)
+from agentgrammar.grammar.schema.layout import Layout, either, texts
+from agentgrammar.grammar.schema.limits import MAX_SCHEMA_DEPTH, too_deep
+from agentgrammar.grammar.schema.normalise import Normaliser
+from agentgrammar.grammar.schema.numbers import number_grammar
+from agentgrammar.grammar.schema.objects import object_grammar
+from agentgrammar.grammar.schema.strings import Strings
+
+_LEVELS_ON_THE_STACK: Final = 32
+"""Deeper schemas wait in a queue, so depth doesn't depend on what is left of Python's stack."""
+
+
+class Builder:
+    """Builds any schemas of one document, such as its root or each of the root's properties."""
+
+    def __init__(
+        self,
+        normaliser: Normaliser,
+        layout: Layout,
+        *,
+        lenient: bool = False,
+        any_order: bool = False,
+        ready: dict[Schema, Grammar] | None = None,
+    ) -> None:
+        self.algebra: Final = normaliser.algebra
+        self.budget: Final = normaliser.budget
+        self.layout: Final = layout
+        self.any_order: Final = any_order
+        self.strings: Final = Strings(self.budget, self.relax)
+        self.unenforced: Final[dict[Unenforced, None]] = {}
+        self._normaliser = normaliser
+        self._lenient = lenient
+        self._built = dict(_basic_grammars(layout) if ready is None else ready)
+        self._depth = 0
+        self._under_way: set[Schema] = set()
+        self._queue: list[tuple[Schema, int]] = []
+        self._rules: dict[Schema, int] = {}
+        self._bodies: list[Grammar] = []
+
+    def build(self, schemas: Sequence[Schema]) -> list[Grammar]:
+        """The finished grammar of each schema, which is `NOTHING` if no value fits it."""
+        roots = self._untied(schemas)
+        if not self._bodies:
+            return roots
+        if self.any_order and (endless := self._endless(schemas)):
+            self._built = _basic_grammars(self.layout) | dict.fromkeys(endless, NOTHING)
+            self._rules, self._bodies = {}, []
+            roots = self._untied(schemas)
+        return tie(self._bodies + roots)[len(self._bodies) :]
+
+    def value(self, schema: Schema) -> Grammar:
+        """The grammar of `schema`, in which recursion is a reference for `build` to tie."""
+        grammar = self._built.get(schema)
+        if grammar is not None:
+            return grammar
+        if schema in self._under_way:
+            return self._refer(schema)
+        if self._depth % _LEVELS_ON_THE_STACK == _LEVELS_ON_THE_STACK - 1:
+            self._queue.append((schema, self._depth))
+            return self._refer(schema)
+        return self._define(schema)
+
+    def constant(self, schema: Schema) -> Grammar:
+        """The finished grammar of a single value, which is shallow and can't be recursive."""
+        depth, self._depth = self._depth, 0
+        grammar = self.value(schema)
+        self._depth = depth
+        return grammar
+
+    def relax(self, gap: Gap) -> None:
+        paths = self._normaliser.document.paths(gap.place)
+        if not self._lenient:
+            raise UnsupportedSchemaError(gap.reason, paths[0])
+        self.budget.spend(4 * len(paths))
+        self.unenforced.update(dict.fromkeys(Unenforced(path, gap.reason) for path in paths))
+
+    def _untied(self, schemas: Sequence[Schema]) -> list[Grammar]:
+        roots = [self.value(schema) for schema in schemas]
+        while self._queue:
+            schema, self._depth = self._queue.pop(0)
+            self._define(schema)
+        self._depth = 0
+        return roots
+
+    def _endless(self, schemas: Sequence[Schema]) -> list[Schema]:
+        """The schemas whose recursion has no way out.
+
+        `tie` removes those, but it can't see into the lazy rules of `any_order`. It can see into
+        the same objects in declared order.
+        """
+        ordered = Builder(self._normaliser, self.layout, lenient=True)
+        roots = ordered._untied(schemas)
+        built = ordered._built
+        tied = tie([*ordered._bodies, *roots, *built.values()])[-len(built) :]
+        return [
+            schema
+            for (schema, untied), grammar in zip(built.items(), tied, strict=True)
+            if grammar is NOTHING and untied is not NOTHING
+        ]
+
+    def _define(self, schema: Schema) -> Grammar:
+        if self._depth >= MAX_SCHEMA_DEPTH:
+            raise too_deep()
+        self._depth += 1
+        self._under_way.add(schema)
+        cases = schema.cases
+        self.budget.spend(8 * len(cases))
+        grammar = self._case(cases[0]) if len(cases) == 1 else either(map(self._case, cases))
+        self._under_way.remove(schema)
+        self._depth -= 1
+        if schema in self._rules:
+            self._bodies[self._rules[schema]] = grammar
+        return self._built.setdefault(schema, grammar)
+
+    def _refer(self, schema: Schema) -> Grammar:
+        self._rules[schema] = len(self._bodies)
+        self._bodies.append(NOTHING)
+        return self._built.setdefault(schema, reference(self._rules[schema]))
+
+    def _case(self, case: Case) -> Grammar:
+        if type(case) is ObjectCase:
+            grammar = object_grammar(case, self)
+        elif type(case) is StringCase:
+            grammar = self.strings.grammar(case)
+        elif type(case) is ArrayCase:
+            grammar = array_grammar(case, self)
+        elif type(case) is NumberCase:
+            grammar = number_grammar(case, self.budget, self.relax)
+        else:
+            assert type(case) is WordCase
+            grammar = texts(case.values)
+        if grammar is not NOTHING:
+            for gap in case.gaps:
+                self.relax(gap)
+        return grammar
+
+
+@lru_cache(maxsize=16)
+def _basic_grammars(layout: Layout) -> dict[Schema, Grammar]:
+    """The grammars of the bare types and of any value, which nearly every schema uses."""
+    schemas = [ANY, NEVER, *TYPES.values()]
+    grammars = Builder(Normaliser(True), layout, ready={}).build(schemas)
+    return dict(zip(schemas, grammars, strict=True))

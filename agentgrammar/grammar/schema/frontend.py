@@ -1,0 +1,92 @@
+"""`json_schema`: takes a schema or a type through the pipeline, and remembers the result."""
+
+import pickle
+import threading
+from collections import OrderedDict
+from typing import Any, Final
+
+from agentgrammar.errors import GrammarError, LimitError
+from agentgrammar.grammar.nodes import NOTHING, Grammar, Relaxed
+from agentgrammar.grammar.schema.build import Builder
+from agentgrammar.grammar.schema.layout import Whitespace, layout_of
+from agentgrammar.grammar.schema.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_MEMO_BYTES, too_deep
+from agentgrammar.grammar.schema.normalise import Normaliser
+from agentgrammar.grammar.schema.sources import schema_of
+
+_BYTES_PER_STEP: Final = 64  # roughly what a step of compiling leaves behind in the grammar
+
+_Key = tuple[bytes, bool, bool, Whitespace, type]
+
+
+def json_schema(
+    schema_or_type: Any,
+    *,
+    lenient: bool = False,
+    any_order: bool = False,
+    whitespace: Whitespace = "flexible",
+) -> Grammar:
+    """A JSON value that is valid under a schema, drafts 4 to 2020-12.
+
+    Args:
+        schema_or_type: A schema as a dict, a boolean or JSON text, or a type that Pydantic knows.
+        lenient: Lists a keyword that can't be enforced in the result's `unenforced`, where the
+            default is to raise `UnsupportedSchemaError`.
+        any_order: Lets properties come in any order, not only as declared.
+        whitespace: `"flexible"` allows up to 64 characters in each gap, and a number sets that
+            bound. `"compact"` allows none, and `"spaced"` is what `json.dumps` writes.
+    """
+    try:
+        schema = schema_or_type if type(schema_or_type) is dict else schema_of(schema_or_type)
+        serialised = _serialised(schema)
+        key = (serialised, lenient, any_order, whitespace, type(whitespace))
+        if isinstance(whitespace, str | int) and (known := _MEMO.entries.get(key)):
+            return known[0]
+
+        normaliser = Normaliser(schema)
+        builder = Builder(normaliser, layout_of(whitespace), lenient=lenient, any_order=any_order)
+        [grammar] = builder.build([normaliser.root])
+    except RecursionError:
+        raise too_deep() from None
+    if grammar is NOTHING:
+        raise GrammarError("no value satisfies the schema")
+    if builder.unenforced:
+        grammar = Relaxed(grammar, builder.unenforced)
+    if serialised:
+        _MEMO.add(key, grammar, len(serialised) + _BYTES_PER_STEP * normaliser.budget.spent)
+    return grammar
+
+
+def _serialised(schema: object) -> bytes:
+    """Bytes that differ for different schemas, or none. They are a key, and are never loaded.
+
+    Pickle is several times as fast as JSON, tells `1` from `true` and `"1"` as a key, and doesn't
+    blow up on a dict that is shared many times over.
+    """
+    try:
+        serialised = pickle.dumps(schema, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return b""  # some annotation, such as a `default`, holds an arbitrary object
+    if len(serialised) > MAX_SCHEMA_BYTES:
+        raise LimitError(f"the schema is larger than MAX_SCHEMA_BYTES ({MAX_SCHEMA_BYTES})")
+    return serialised
+
+
+class _Memo:
+    """Drops its oldest entries first, so a hit changes nothing and needs no lock."""
+
+    def __init__(self, capacity: int) -> None:
+        self.entries: Final[OrderedDict[_Key, tuple[Grammar, int]]] = OrderedDict()
+        self._room = capacity
+        self._lock = threading.Lock()
+
+    def add(self, key: _Key, grammar: Grammar, size: int) -> None:
+        with self._lock:
+            if key not in self.entries:
+                self.entries[key] = grammar, size
+                self._room -= size
+            while self._room < 0:
+                _, (_, freed) = self.entries.popitem(last=False)
+                self._room += freed
+
+
+_MEMO: Final = _Memo(MAX_SCHEMA_MEMO_BYTES)

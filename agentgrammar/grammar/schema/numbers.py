@@ -1,0 +1,142 @@
+"""Build: the grammar of a number, which is one leaf.
+
+A reader will parse the text into a double, so a spelling is allowed only if that double is valid
+too: under `exclusiveMaximum: 2` the text can't creep up to a `1.999...` that rounds to 2.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from functools import lru_cache
+from typing import Final
+
+from agentgrammar.grammar.automaton import Automaton
+from agentgrammar.grammar.nodes import Grammar
+from agentgrammar.grammar.regular import chars, complement, intersect, pattern_automaton, union
+from agentgrammar.grammar.schema.cases import Bound, Gap, Number, NumberCase
+from agentgrammar.grammar.schema.layout import texts
+from agentgrammar.grammar.schema.limits import MAX_REMAINDERS, MAX_UNIQUE_ITEMS, Budget
+from agentgrammar.grammar.schema.numerals import (
+    Notation,
+    as_decimal,
+    numerals_between,
+    numerals_on,
+    remainders,
+)
+from agentgrammar.grammar.schema.scalars import admits_number
+
+_ANY_NUMBER: Final = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?"
+# A double keeps 15 digits, so a numeral this short that is off a step is still off it when parsed.
+_KEPT_BY_A_DOUBLE: Final = r"-?(\.?[0-9]){1,15}"
+_WHOLE_DOUBLES: Final = 2**53
+
+
+def number_grammar(case: NumberCase, budget: Budget, relax: Callable[[Gap], None]) -> Grammar:
+    steps = (case.step, *case.off_steps)
+    unwieldy = [step for step in steps if step and remainders(step.size) > MAX_REMAINDERS]
+    if case.values is not None or unwieldy:
+        if (values := listed_numbers(case)) is not None:
+            budget.spend(4 * len(values))
+            return texts(text for value in values for text in _spellings(value, case.is_integer))
+        reason = f"it has more remainders than MAX_REMAINDERS ({MAX_REMAINDERS})"
+        for step in unwieldy:
+            assert step.place is not None
+            relax(Gap(step.place, reason))
+    size = case.step.size if case.step and case.step not in unwieldy else None
+    off_sizes = tuple(step.size for step in case.off_steps if step not in unwieldy)
+    with budget.metered():
+        return _leaf(
+            case.low,
+            case.high,
+            size or (1 if case.is_integer else None),
+            off_sizes,
+            case.is_integer,
+        )
+
+
+def listed_numbers(case: NumberCase) -> list[Number] | None:
+    """All the numbers of `case`, if they are few."""
+    if case.values is not None:
+        return sorted(case.values)
+    if case.low is None or case.high is None:
+        return None
+    if case.low == case.high:
+        candidates = [case.low.value]
+    elif case.step:
+        size = Fraction(case.step.size)
+        first, last = math.ceil(case.low.value / size), math.floor(case.high.value / size)
+        if last - first >= MAX_UNIQUE_ITEMS:
+            return None
+        candidates = [size * multiple for multiple in range(first, last + 1)]
+    else:
+        return None
+    return [value for value in candidates if admits_number(case, value)]
+
+
+def _spellings(value: Number, is_integer: bool) -> Iterator[str]:
+    if value.denominator == 1:
+        yield str(value.numerator)
+    if not is_integer:
+        if value.denominator != 1:
+            yield format(as_decimal(value), "f")
+        if _is_within(value, sys.float_info.max) and Fraction(repr(float(value))) == value:
+            yield repr(float(value))
+
+
+@lru_cache(maxsize=256)
+def _leaf(
+    low: Bound | None,
+    high: Bound | None,
+    step: Number | None,
+    off_steps: tuple[Number, ...],
+    is_integer: bool,
+) -> Grammar:
+    if not (low or high or step or off_steps):
+        return chars(pattern_automaton(_ANY_NUMBER, search=False))
+    numerals: Automaton | None = None
+    # Whole numbers are parsed exactly, so past 2**53 they have bounds of their own.
+    if is_integer or not all(_is_within(b.value, _WHOLE_DOUBLES) for b in (low, high) if b):
+        numerals = _between(_whole_bound(low, 1), _whole_bound(high, -1), "integer")
+    if not is_integer:
+        notation: Notation = "decimal" if step or off_steps else "scientific"
+        doubles = _between(_double_bound(low, 1), _double_bound(high, -1), notation)
+        numerals = union(numerals, doubles)
+    if step and not (is_integer and step == 1):
+        numerals = intersect(numerals, numerals_on(step))
+    for size in off_steps:
+        numerals = intersect(numerals, complement(numerals_on(size)))
+    if off_steps and not is_integer:
+        numerals = intersect(numerals, pattern_automaton(_KEPT_BY_A_DOUBLE, search=False))
+    return chars(numerals)
+
+
+def _is_within(value: Number, limit: float) -> bool:
+    return -limit < value < limit
+
+
+def _between(low: Number | None, high: Number | None, notation: Notation) -> Automaton | None:
+    if low is not None and high is not None and low > high:
+        return None
+    return numerals_between(low, high, notation)
+
+
+def _whole_bound(bound: Bound | None, inward: int) -> int | None:
+    """The nearest integer within `bound`. `inward` is 1 for a lower bound and -1 for an upper."""
+    if bound is None:
+        return None
+    value = bound.value * inward
+    return inward * (math.floor(value) + 1 if bound.exclusive else math.ceil(value))
+
+
+def _double_bound(bound: Bound | None, inward: int) -> Number | None:
+    """The nearest double within `bound`, as its shortest decimal. Rounding never crosses that."""
+    if bound is None:
+        return None
+    if not _is_within(bound.value, sys.float_info.max):
+        return _whole_bound(bound, inward)
+    double = float(bound.value)
+    overshoot = (bound.value - Fraction(repr(double))) * inward
+    if overshoot > 0 or (overshoot == 0 and bound.exclusive):
+        double = math.nextafter(double, inward * sys.float_info.max)
+    return Fraction(repr(double))

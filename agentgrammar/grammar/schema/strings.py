@@ -1,0 +1,148 @@
+"""Build: what goes between the quotes of a string.
+
+Patterns, formats and banned values are intersected over code points, before any escaping, and the
+bounds on the length stay counts on the one leaf that results.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from agentgrammar.errors import GrammarError, LimitError
+from agentgrammar.grammar.automaton import Automaton
+from agentgrammar.grammar.nodes import Chars, Choice, Encoding, Except, Grammar
+from agentgrammar.grammar.regular import (
+    ANY_TEXT,
+    accepts,
+    chars,
+    complement,
+    from_strings,
+    intersect,
+    pattern_automaton,
+    pattern_grammar,
+    union,
+)
+from agentgrammar.grammar.schema.cases import Gap, Pattern, Schema, StringCase, tighter
+from agentgrammar.grammar.schema.formats import format_automaton
+from agentgrammar.grammar.schema.layout import quote, quoted, texts
+from agentgrammar.grammar.schema.limits import Budget
+
+
+class Strings:
+    def __init__(self, budget: Budget, relax: Callable[[Gap], None]) -> None:
+        self._budget = budget
+        self._relax = relax
+
+    def grammar(self, case: StringCase) -> Grammar:
+        if case.values is not None:
+            return texts(map(quote, self.listed(case)))
+        return quoted(self.contents(case, "json"))
+
+    def listed(self, case: StringCase) -> list[str]:
+        """The values of a case that lists them, less those that its patterns rule out."""
+        assert case.values is not None
+        self._budget.spend(len(case.values) // 2)
+        if not case.matched and not case.unmatched:
+            return list(case.values)
+        language = self.language(case)
+        self._budget.spend(sum(map(len, case.values)) // 2)
+        return [value for value in case.values if accepts(language, value)]
+
+    def contents(self, case: StringCase, encoding: Encoding) -> Grammar:
+        """The text of a case that lists no values."""
+        match case:
+            case StringCase(matched=(), unmatched=()) if not case.banned:
+                return chars(ANY_TEXT, encoding, case.min, case.max)
+            case StringCase(matched=(pattern,), unmatched=()) if not case.banned:
+                if not pattern.is_format:
+                    try:
+                        with self._budget.metered():
+                            return pattern_grammar(
+                                pattern.source,
+                                search=True,
+                                encoding=encoding,
+                                min_length=case.min,
+                                max_length=case.max,
+                            )
+                    except GrammarError as error:
+                        self._give_up(pattern, error)
+                        return chars(ANY_TEXT, encoding, case.min, case.max)
+        language = self.language(case)
+        with self._budget.metered():
+            return chars(language, encoding, case.min, case.max)
+
+    def language(self, case: StringCase) -> Automaton | None:
+        """What the patterns and the banned values of `case` allow, at any length."""
+        language: Automaton | None = ANY_TEXT
+        for patterns, wanted in ((case.matched, True), (case.unmatched, False)):
+            for pattern in patterns:
+                try:
+                    with self._budget.metered():
+                        matching = _automaton(pattern)
+                        language = intersect(language, matching if wanted else complement(matching))
+                except GrammarError as error:
+                    self._give_up(pattern, error)
+        if case.banned:
+            with self._budget.metered():
+                language = intersect(language, complement(from_strings(case.banned)))
+        return language
+
+    def admits(self, schema: Schema, text: str) -> bool:
+        return any(
+            case.min <= len(text) == tighter(case.max, len(text))
+            and (case.values is None or text in case.values)
+            and accepts(self.language(case), text)
+            for case in self.cases_of(schema)
+        )
+
+    def unrolled(self, schema: Schema) -> Automaton | None:
+        """All the strings of `schema` as one automaton, with their lengths in its states."""
+        strings: Automaton | None = None
+        for case in self.cases_of(schema):
+            language = self.language(case)
+            with self._budget.metered():
+                if case.values is not None:
+                    language = intersect(language, from_strings(case.values))
+                if case.min or case.max is not None:
+                    lengths = rf"[\s\S]{{{case.min},{'' if case.max is None else case.max}}}"
+                    language = intersect(language, pattern_automaton(lengths, search=False))
+                strings = union(strings, language)
+        return strings
+
+    def cases_of(self, schema: Schema) -> list[StringCase]:
+        cases = [case for case in schema.cases if isinstance(case, StringCase)]
+        self._budget.spend(2 * len(schema.cases))
+        for case in cases:
+            for gap in case.gaps:
+                self._relax(gap)
+        return cases
+
+    def key(self, language: Automaton, declared: list[str], case: StringCase) -> Grammar:
+        """A quoted key that is in `language`, has the length of `case`, and isn't `declared`."""
+        if language is ANY_TEXT:
+            banned = declared
+        else:
+            self._budget.spend(sum(map(len, declared)) // 2)
+            banned = [key for key in declared if accepts(language, key)]
+        if banned and not case.min and case.max is None and all(language.edges):
+            # One spelling for each character, or an escape could smuggle a declared key in.
+            written = Choice(quote(key)[1:-1] for key in banned)
+            return quoted(Except(_canonical(language), written))
+        with self._budget.metered():
+            allowed = intersect(language, complement(from_strings(banned)))
+            return quoted(chars(allowed, "json", case.min, case.max))
+
+    def _give_up(self, pattern: Pattern, error: GrammarError) -> None:
+        if isinstance(error, LimitError):
+            raise error
+        self._relax(Gap(pattern.place, str(error)))
+
+
+def _automaton(pattern: Pattern) -> Automaton | None:
+    if pattern.is_format:
+        return format_automaton(pattern.source)
+    return pattern_automaton(pattern.source, search=True)
+
+
+@lru_cache(maxsize=64)
+def _canonical(language: Automaton) -> Chars:
+    return Chars(language, "canonical-json")
