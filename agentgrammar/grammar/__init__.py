@@ -4,7 +4,7 @@ A `str` stands for a literal wherever a grammar is expected.
 """
 
 from agentgrammar.grammar.builders import choice, literal, one_of, repeat, sequence, text, token
-from agentgrammar.grammar.ebnf import ebnf
+from agentgrammar.grammar.gbnf import ebnf
 from agentgrammar.grammar.nodes import Grammar
 from agentgrammar.grammar.regular import regex
 from agentgrammar.grammar.schema import json_schema

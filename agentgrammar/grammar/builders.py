@@ -16,6 +16,7 @@ from agentgrammar.grammar.nodes import (
     Text,
     Token,
 )
+from agentgrammar.grammar.regular.repetition import fused_repeat
 
 
 def literal(text: str) -> Grammar:
@@ -61,7 +62,7 @@ def repeat(part: Grammar | str, min: int = 0, max: int | None = None) -> Grammar
         return EMPTY
     if min == max == 1:
         return body
-    return Repeat(body, min, max)
+    return (max != 1 and fused_repeat(body, min, max)) or Repeat(body, min, max)
 
 
 def text(*, excludes: Iterable[str] = (), max_tokens: int | None = None) -> Grammar:

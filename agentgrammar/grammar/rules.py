@@ -28,6 +28,7 @@ from agentgrammar.grammar.nodes import (
     Rule,
     Sequence,
     Tag,
+    Text,
 )
 
 _UNTIED: Final = 1 << 7  # a trait: the node holds a reference
@@ -243,8 +244,9 @@ def _with_children(node: Grammar, children: tuple[Grammar, ...], fill: _Fill) ->
             return EMPTY
         case Dispatch():
             tags = tuple(child for child in alive if isinstance(child, Tag))
-            if node.min_tags and not tags:
-                return NOTHING
+            if not tags:
+                text = Text(node.text.excludes + node.triggers, node.text.until)
+                return NOTHING if node.min_tags else text
             return Dispatch(
                 tags, node.triggers, node.text, node.min_tags, node.max_tags, node.label
             )

@@ -104,8 +104,14 @@ def alphabet_of(*automata: Automaton) -> Alphabet:
 
 @lru_cache(maxsize=64)
 def _product(a: Automaton, b: Automaton, keep: Callable[[int, int], int]) -> Automaton | None:
+    return product(a, b, keep, Budget())
+
+
+def product(
+    a: Automaton, b: Automaton, keep: Callable[[int, int], int], budget: Budget
+) -> Automaton | None:
     """Runs both at once. `keep` says from each one's verdict, 0 or 1, whether to accept."""
-    budget = Budget()
+    budget.spend(4 * sum(map(len, a.edges + b.edges)))
     alphabet = alphabet_of(a, b)
     everything = (1 << alphabet.width) - 1
     a_rows, b_rows = table_of(a, alphabet), table_of(b, alphabet)

@@ -62,6 +62,46 @@ def parts_of(node: Expression) -> list[Expression]:
     return node.parts if isinstance(node, Concat) else [node]
 
 
+def leading_lookaheads(expression: Expression) -> tuple[list[tuple[Expression, bool]], Expression]:
+    """What the whole text must match, or must not, by the lookaheads at the start; and the rest."""
+    conditions = []
+    parts = parts_of(expression)
+    for index, part in enumerate(parts):
+        if isinstance(part, Assertion) and not part.behind:
+            *front, last = parts_of(part.context)
+            condition = _extend(concat(front), END, last) if last is ANYTHING else part.context
+            conditions.append((_extend(condition, START, NO_TEXT), not part.negated))
+        elif part is not START:
+            return conditions, concat(parts[index:])
+    return conditions, NO_TEXT
+
+
+def split_before_assertions(expression: Expression) -> tuple[Expression, Expression]:
+    """A head that holds no assertion, and a tail whose assertions don't look back into it."""
+    parts = parts_of(expression)
+    cut = next(index for index, part in enumerate(parts) if part.holds & ASSERTS)
+    reach = max(map(_reach, parts[cut:]))
+    while cut and reach > 0:
+        cut -= 1
+        reach -= parts[cut].shortest
+    return concat(parts[:cut]), concat(parts[cut:])
+
+
+def _reach(node: Expression) -> float:
+    """At most how many code points before its own start the assertions in `node` look at."""
+    match node:
+        case _ if not node.holds & ASSERTS:
+            return 0
+        case Assertion() if node.behind:
+            seen = concat(parts_of(node.context)[1:])  # all but the `.*` in front
+            return max(seen.longest, 1) + _reach(seen)
+        case Assertion():
+            return _reach(node.context)
+        case Loop():
+            return _reach(node.body)
+    return max(map(_reach, node.options if isinstance(node, Either) else parts_of(node)))
+
+
 def hoist_length_checks(expression: Expression) -> tuple[Expression, int, float]:
     """Turns the count in a leading `(?=.{1,253}$)` into bounds on the length of the whole text."""
     low, high = 0, inf

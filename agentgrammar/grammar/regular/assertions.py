@@ -21,7 +21,7 @@ Place: TypeAlias = tuple[Threads, tuple[Threads, ...]]
 """The threads of the expression, and those of each lookbehind."""
 
 _FREE: Final[frozenset[Promise]] = frozenset()
-_THREAD_COST: Final = 8
+_THREAD_COST: Final = 12
 
 
 class Lookaround:

@@ -3,6 +3,7 @@
 Work is counted in steps, not seconds, so a grammar that builds on one machine builds on all.
 """
 
+from contextvars import ContextVar
 from typing import Final
 
 from agentgrammar.errors import LimitError
@@ -22,6 +23,8 @@ class Budget:
 
     def __init__(self, steps: int = MAX_AUTOMATON_WORK) -> None:
         self.steps = steps
+        if (opened := OPENED_BUDGETS.get()) is not None:
+            opened.append((self, steps))
 
     def spend(self, steps: int) -> None:
         self.steps -= steps
@@ -30,6 +33,12 @@ class Budget:
                 "building the automaton takes more than the limit "
                 f"MAX_AUTOMATON_WORK ({MAX_AUTOMATON_WORK} steps)"
             )
+
+
+OPENED_BUDGETS: Final[ContextVar[list[tuple[Budget, int]] | None]] = ContextVar(
+    "opened_budgets", default=None
+)
+"""Set to a list, it collects each new budget and its size, so that a caller can bound their sum."""
 
 
 def check_states(count: int) -> None:

@@ -8,8 +8,9 @@ subsets multiply, the expression is cut along its structure and the parser does 
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import groupby
+from itertools import compress, groupby
 from math import inf
+from operator import not_
 from typing import Final
 
 from agentgrammar.errors import LimitError
@@ -28,11 +29,14 @@ from agentgrammar.grammar.nodes import (
 )
 from agentgrammar.grammar.regular.anchors import parts_of
 from agentgrammar.grammar.regular.budget import Budget
+from agentgrammar.grammar.regular.charsets import Charset
 from agentgrammar.grammar.regular.counting import tallying
 from agentgrammar.grammar.regular.expressions import (
     EMBEDS,
     LARGE_COUNT,
     NEVER,
+    NO_TEXT,
+    AnyOf,
     Concat,
     Either,
     Embedded,
@@ -51,6 +55,7 @@ _ATTEMPT: Final = 200_000
 """The steps after which one automaton is given up for a cut that the parser can follow."""
 _TALLY_POINTS: Final = 4
 """How many parts of a loop's body are tried as the one whose start is counted."""
+_NODE_COST: Final = 30
 _UNFUSED: Final = EMBEDS | LARGE_COUNT
 
 
@@ -60,10 +65,14 @@ class Fusion:
     def __init__(self, encoding: Encoding, budget: Budget) -> None:
         self._encoding: Encoding = encoding
         self._budget = budget
+        # Attempts have steps of their own, so that when those are gone the cuts can still be made.
+        self._for_attempts = budget.steps // 2
         self._done: dict[Expression, Grammar] = {}
+        self._classes: dict[Charset, Grammar] = {}
 
     def grammar(self, node: Expression) -> Grammar:
         if node not in self._done:
+            self._budget.spend(_NODE_COST)
             self._done[node] = self.leaf(node) or self._cut(node)
         return self._done[node]
 
@@ -73,10 +82,16 @@ class Fusion:
             return NOTHING
         if isinstance(node, Embedded):
             return node.grammar
+        if isinstance(node, AnyOf):
+            if node.members not in self._classes:
+                self._classes[node.members] = self._cut(node)
+            return self._classes[node.members]
         if node.holds & EMBEDS:
             return None
         if self._encoding == "text" and (literal := _literal(node)):
             return literal
+        if not self._for_attempts:
+            return None
         parts = parts_of(node)
         counts = [at for at, part in enumerate(parts) if isinstance(part, Loop) and part.copies > 1]
         unfused = [at for at, part in enumerate(parts) if part.holds & _UNFUSED]
@@ -92,14 +107,14 @@ class Fusion:
         return chars(automaton, self._encoding) if automaton else None
 
     def _attempt(self, build: Callable[[Budget], Automaton | None]) -> Automaton | None:
-        allowance = min(_ATTEMPT, self._budget.steps // 2)
+        allowance = min(_ATTEMPT, self._for_attempts)
         trial = Budget(allowance)
         try:
             return build(trial)
         except LimitError:
             return None
         finally:
-            self._budget.spend(allowance - max(trial.steps, 0))
+            self._for_attempts -= allowance - max(trial.steps, 0)
 
     def _counted(self, parts: list[Expression], at: int) -> Grammar | None:
         """One leaf whose weight stands for the count of the loop `parts[at]`."""
@@ -124,10 +139,7 @@ class Fusion:
             case Loop():
                 return Repeat(self.grammar(node.body), node.min, node.max)
             case Either():
-                fusable = [option for option in node.options if not option.holds & _UNFUSED]
-                others = [option for option in node.options if option.holds & _UNFUSED]
-                options = [*others, either(fusable)] if fusable and others else node.options
-                return OneOf(tuple(map(self.grammar, options)))
+                return OneOf(tuple(map(self.grammar, _regrouped(node.options))))
             case Concat() if node.holds & _UNFUSED:
                 return _sequence(list(self._segments(node.parts)))
             case Concat():
@@ -138,27 +150,24 @@ class Fusion:
 
     def _segments(self, parts: list[Expression]) -> Iterator[Grammar]:
         """Cuts around what can't be fused. A large loop takes in its neighbours if it can."""
-        runs: list[Expression] = [concat([])]  # fusable runs, with one other part between each two
+        runs: list[Expression] = [NO_TEXT]  # fusable runs, with one other part between each two
         for unfused, group in groupby(parts, key=lambda part: bool(part.holds & _UNFUSED)):
             if unfused:
-                runs += [piece for part in group for piece in (part, concat([]))]
+                runs += [piece for part in group for piece in (part, NO_TEXT)]
             else:
                 runs[-1] = concat(group)
         before = runs[0]
         for part, after in zip(runs[1::2], runs[2::2], strict=True):
-            if after.size and (leaf := self._with_neighbours(before, part, after)):
+            if after.size and (leaf := self.leaf(concat([before, part, after]))):
                 yield leaf
-                after = concat([])
-            elif before.size and (leaf := self._with_neighbours(before, part)):
+                after = NO_TEXT
+            elif before.size and (leaf := self.leaf(concat([before, part]))):
                 yield leaf
             else:
                 yield self.grammar(before)
                 yield self.grammar(part)
             before = after
         yield self.grammar(before)
-
-    def _with_neighbours(self, *parts: Expression) -> Grammar | None:
-        return self.leaf(concat(parts))
 
 
 def count_as_length(parts: list[Expression], at: int) -> tuple[Expression, int, float] | None:
@@ -186,9 +195,19 @@ def _tallied_forms(counted: Loop) -> Iterator[tuple[Expression, int, int | None]
         yield loop(body, min(counted.min, 1), None), low, counted.max
     # With the required repetitions written out, the count may be ambiguous.
     required = loop(counted.body, counted.min, counted.min)
-    if counted.min and counted.max not in (None, counted.min) and not required.holds & LARGE_COUNT:
-        assert counted.max is not None
+    if counted.max is not None and 0 < counted.min < counted.max and not required.holds & _UNFUSED:
         yield concat([required, loop(bodies[0], 0, None)]), 0, counted.max - counted.min
+
+
+def _regrouped(options: list[Expression]) -> list[Expression]:
+    """The options of a choice that is no leaf, with those that may make one joined."""
+    if any(option.holds & _UNFUSED for option in options):
+        joins = [not option.holds & _UNFUSED for option in options]
+    else:
+        joins = [isinstance(option, Word) for option in options]
+    if not 1 < sum(joins) < len(options):
+        return options
+    return [either(compress(options, joins)), *compress(options, map(not_, joins))]
 
 
 def _literal(node: Expression) -> Grammar | None:

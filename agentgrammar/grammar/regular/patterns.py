@@ -6,7 +6,12 @@ from math import inf
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.nodes import NOTHING, Encoding, Grammar
-from agentgrammar.grammar.regular.anchors import hoist_length_checks, parts_of, whole_text
+from agentgrammar.grammar.regular.anchors import (
+    hoist_length_checks,
+    parts_of,
+    split_before_assertions,
+    whole_text,
+)
 from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import (
     ANYTHING,
@@ -16,6 +21,7 @@ from agentgrammar.grammar.regular.expressions import (
     Either,
     Expression,
     Loop,
+    Machine,
     concat,
     either,
     loop,
@@ -59,11 +65,14 @@ def pattern_grammar(
     if expression.holds & ASSERTS:
         expression, least, most = hoist_length_checks(expression)
         low, high = max(low, least), min(high, most)
-    elif low <= expression.shortest and expression.longest <= high:
-        fusion = Fusion(encoding, budget)
-        # After a leading `.*` a count may start anywhere, and the parser would follow every start.
-        searches = expression.holds & LARGE_COUNT and parts_of(expression)[0] is ANYTHING
-        return (searches and fusion.unrolled(expression)) or fusion.grammar(expression)
+    if low <= expression.shortest and expression.longest <= high:
+        if not expression.holds & ASSERTS:
+            return _fused(expression, encoding, budget)
+        # The counts ahead of the assertions, as in a URL's `{1,256}...\b`, need not be unrolled.
+        head, tail = split_before_assertions(expression)
+        if head.holds & LARGE_COUNT:
+            ending = automaton_of(tail, budget)
+            return _fused(concat([head, Machine(ending)]), encoding, budget) if ending else NOTHING
 
     # One automaton has to see the whole text, and its weight has to be the length.
     parts = parts_of(expression)
@@ -73,6 +82,13 @@ def pattern_grammar(
         low, high = max(low, least), min(high, most)
     automaton = automaton_of(_within(expression, high), budget)
     return chars(automaton, encoding, low, None if high == inf else int(high))
+
+
+def _fused(expression: Expression, encoding: Encoding, budget: Budget) -> Grammar:
+    fusion = Fusion(encoding, budget)
+    # After a leading `.*` a count may start anywhere, and the parser would follow every start.
+    searches = expression.holds & LARGE_COUNT and parts_of(expression)[0] is ANYTHING
+    return (searches and fusion.unrolled(expression)) or fusion.grammar(expression)
 
 
 def _within(node: Expression, length: float) -> Expression:

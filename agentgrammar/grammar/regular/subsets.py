@@ -1,15 +1,35 @@
 """The subset construction: from an expression to its minimal automaton."""
 
+from operator import and_, gt
+
 from agentgrammar.grammar.automaton import Automaton
+from agentgrammar.grammar.regular.algebra import product
+from agentgrammar.grammar.regular.anchors import leading_lookaheads
 from agentgrammar.grammar.regular.assertions import Lookaround
 from agentgrammar.grammar.regular.budget import Budget
-from agentgrammar.grammar.regular.expressions import Expression
+from agentgrammar.grammar.regular.expressions import ASSERTS, Expression
 from agentgrammar.grammar.regular.positions import FINISH, Positions
 from agentgrammar.grammar.regular.tables import Row, explore, minimal
 
 
 def automaton_of(expression: Expression, budget: Budget) -> Automaton | None:
     """The automaton of `expression`, with every count written out and every weight 1."""
+    if not expression.holds & ASSERTS:
+        return _determinised(expression, budget)
+    # A lookahead at the start is about the whole text. Minimising it first and then taking the
+    # product is ten times as fast as carrying its threads along.
+    conditions, rest = leading_lookaheads(expression)
+    automaton = _determinised(rest, budget)
+    for condition, wanted in conditions:
+        other = _determinised(condition, budget)
+        if automaton is None or (wanted and other is None):
+            return None
+        if other is not None:
+            automaton = product(automaton, other, and_ if wanted else gt, budget)
+    return automaton
+
+
+def _determinised(expression: Expression, budget: Budget) -> Automaton | None:
     positions = Positions(expression, budget)
     if positions.assertions:
         lookaround = Lookaround(positions)
