@@ -21,6 +21,10 @@ from agentgrammar.grammar.automaton import Automaton
 # Facts that a node inherits from its descendants, as bits, to spare a search for them.
 NAMES_TOKENS: Final = 1
 HAS_OPEN_TEXT: Final = 2  # free text that no tag encloses yet
+HAS_LABELS: Final = 4
+
+_NODE_BYTES: Final = 200
+_GREATEST_SIZE: Final = 2**18
 
 Encoding = Literal["text", "json", "canonical-json"]
 """How a code point is written: as UTF-8; as inside a JSON string, in any of its spellings; or in
@@ -41,24 +45,27 @@ class Unenforced:
 class Grammar:
     """A set of texts. Immutable, hashable, and equal to any grammar of the same structure."""
 
-    __slots__ = ("children", "digest", "nullable", "traits")
+    __slots__ = ("children", "digest", "nullable", "size", "traits")
 
     children: tuple["Grammar", ...]
     digest: bytes
     nullable: bool
+    size: int  # roughly the bytes that it keeps alive; capped, since shared parts count each time
     traits: int
 
     def _define(self, shape: str, nullable: bool, children: tuple["Grammar", ...] = ()) -> None:
         """`shape` spells the node's kind and all that it holds besides its children."""
-        traits = 0
+        traits, size = 0, _NODE_BYTES + 2 * len(shape)
         pieces = [b"%d:" % len(children)]
         for child in children:
             traits |= child.traits
+            size += child.size
             pieces.append(child.digest)
         pieces.append(shape.encode())
         self.children = children
         self.digest = blake2b(b"".join(pieces), digest_size=16).digest()
         self.nullable = nullable
+        self.size = size if size < _GREATEST_SIZE else _GREATEST_SIZE
         self.traits = traits
 
     @property
@@ -332,6 +339,8 @@ class Dispatch(Grammar):
         self.label: Final = label
         shape = f"dispatch {(self.triggers, min_tags, max_tags, label)!r}"
         self._define(shape, min_tags == 0, (text, *tags))
+        if label is not None:
+            self.traits |= HAS_LABELS
 
 
 class Labelled(Grammar):
@@ -347,6 +356,7 @@ class Labelled(Grammar):
         self.label: Final = label
         self.body: Final = body
         self._define("labelled " + label, body.nullable, (body,))
+        self.traits |= HAS_LABELS
 
 
 class Relaxed(Grammar):
@@ -360,6 +370,7 @@ class Relaxed(Grammar):
         self.children = (body,)
         self.digest = body.digest
         self.nullable = body.nullable
+        self.size = body.size
         self.traits = body.traits
 
 

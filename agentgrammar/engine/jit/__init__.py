@@ -1,0 +1,1 @@
+"""From typed Python and from automata to machine code. Nothing else touches llvmlite."""

@@ -1,0 +1,112 @@
+"""One engine's native memory: the lexicon, and the caches that an eviction drops all at once."""
+
+from agentgrammar.engine.jit.language import (
+    I32,
+    U8,
+    U32,
+    Struct,
+    View,
+    address_of,
+    footprint,
+    release,
+)
+from agentgrammar.engine.kernels.fragments import UNBOUNDED
+from agentgrammar.engine.kernels.lexicon import Lexicon
+from agentgrammar.engine.kernels.masks import Masks
+
+
+class Options(Struct):
+    """As Python writes them: see `switches.py`."""
+
+    circuit_cost: int
+    rounds_counts: int
+    prunes: int
+    remembers: int
+    uses_splits: int
+    skips_prefixes: int
+
+
+class Counters(Struct):
+    """As Python reads them. They count from the last eviction."""
+
+    mask_hits: int
+    mask_misses: int
+    split_hits: int
+    split_misses: int
+    step_hits: int
+    step_misses: int
+    native_masks: int
+    visited_trie_nodes: int
+
+
+class Core(Struct):
+    lexicon: Lexicon
+    masks: Masks
+    epoch: int  # counts evictions; a matcher from an earlier one is stale
+    limit: int
+
+    def load(
+        self, text: View[U8], lengths: View[I32], controls: View[I32], stops: View[U32]
+    ) -> None:
+        self.lexicon.build(text, lengths, controls, stops)
+
+    def begin_epoch(self, given: View[Options]) -> None:
+        options, masks, splits = given[0], self.masks, self.masks.splits
+        self.epoch += 1
+        release(masks)
+        masks.lexicon = self.lexicon
+        masks.uses_splits = options.uses_splits != 0
+        masks.skips_prefixes = options.skips_prefixes != 0
+        # A token can count once for each of its bytes, and once more for the call that it predicts.
+        horizon = self.lexicon.longest + 1 if options.rounds_counts else UNBOUNDED
+        masks.states.open(horizon, options.prunes != 0, options.remembers != 0)
+        masks.sets.open(self.lexicon.width)
+        splits.lexicon, splits.sets = self.lexicon, masks.sets
+        splits.fragments = masks.states.parser.fragments
+        splits.circuit_cost = options.circuit_cost
+        splits.splits.resize(1)
+
+    def fragments_address(self) -> int:
+        return address_of(self.masks.states.parser.fragments)
+
+    def set_limit(self, limit: int) -> None:
+        self.limit = limit
+
+    def cache_bytes(self) -> int:
+        return footprint(self.masks)
+
+    def lexicon_bytes(self) -> int:
+        return footprint(self.lexicon)
+
+    def read_counters(self, out: View[Counters]) -> None:
+        masks, splits, states = self.masks, self.masks.splits, self.masks.states
+        out[0] = Counters(
+            masks.hits,
+            masks.misses,
+            splits.hits,
+            splits.misses,
+            states.hits,
+            states.misses,
+            splits.by_circuit,
+            masks.visited,
+        )
+
+    def stop_asking_for_circuit(self, leaf: int) -> None:
+        self.masks.states.parser.fragments.leaves[leaf].circuit_asked = True
+
+    def attach_circuit(self, leaf: int, address: int) -> None:
+        lexicon, leaves = self.lexicon, self.masks.states.parser.fragments.leaves
+        if len(lexicon.planes.depths) == 0:
+            lexicon.planes.build(lexicon.spellings, lexicon.size, lexicon.longest)
+        leaves[leaf].circuit, leaves[leaf].circuit_asked = address, True
+
+    def split_nodes(self, number: int, first: int, count: int) -> bool:
+        """Work out the splits of some of a leaf's nodes, and say whether it has more."""
+        leaf = self.masks.states.parser.fragments.leaves[number]
+        end = min(leaf.start + first + count, leaf.end)
+        for node in range(leaf.start + first, end):
+            self.masks.splits.of(node, False)
+        return end < leaf.end
+
+    def close(self) -> None:
+        release(self)

@@ -1,0 +1,199 @@
+"""The mask of a parser state, as a union of token sets that is worked out once.
+
+An item in a leaf brings its split's accepted set, which every grammar shares, and those of its
+uncertain tokens that the state after the leaf can finish. The other items are narrow: for them the
+vocabulary's trie is descended by the bytes that they allow, so one rejected prefix rules out every
+token under it.
+"""
+
+from agentgrammar.engine.jit.language import I32, U32, Ref, Struct, Vec, View, trailing_zeros
+from agentgrammar.engine.kernels.contexts import ROOT, Item
+from agentgrammar.engine.kernels.fragments import ACCEPT, ANY_TOKEN, SYMBOL, UNBOUNDED, Edge
+from agentgrammar.engine.kernels.lexicon import TRIE_ROOT, Lexicon
+from agentgrammar.engine.kernels.splits import Splits
+from agentgrammar.engine.kernels.states import DEAD, States
+from agentgrammar.engine.kernels.table import MISSING, Table
+from agentgrammar.engine.kernels.token_sets import NO_TOKENS, TokenSets, clear_bit
+from agentgrammar.engine.kernels.trie import Entry, Trie
+
+# Tails pay off when few bytes can follow a leaf or few tokens can leave it. Otherwise the tries
+# would hold much of the vocabulary, and descending its own trie is cheaper than building them.
+_MANY_BYTES = 32
+_MANY_TOKENS_PER_WORD = 2
+
+
+class Masks(Struct):
+    lexicon: Ref[Lexicon]
+    states: States
+    sets: TokenSets
+    splits: Splits
+    parts: Vec[I32]  # the token sets of each mask
+    any_token_sets: Table  # by list of exclusions
+    uses_splits: bool
+    skips_prefixes: bool
+    hits: int
+    misses: int
+    visited: int  # trie nodes that went through the parser
+
+    # What has been found for the mask in progress.
+    found_sets: Vec[I32]
+    found: Vec[U32]
+    narrow: Vec[Item]
+    words: Vec[U32]
+
+    def write(self, number: int, out: View[U32]) -> None:
+        states = self.states.states
+        if states[number].mask_end and self.states.remembers:
+            self.hits += 1
+        else:
+            self._compute(number)
+        state = states[number]
+        self.sets.write_union(self.parts[state.mask_start : state.mask_end], out)
+
+    def extends(self, at: int, state: int) -> bool:
+        """Whether `state` can read the rest of some token that lies below a trie node."""
+        trie = self.lexicon.trie
+        for child in range(trie.nodes[at].children, trie.nodes[at].children_end):
+            if self.states.allows(state, trie.labels[child]):
+                following = self.states.step(state, trie.labels[child]) >> 1
+                if len(trie.ending_at(child)) or self.extends(child, following):
+                    return True
+        return False
+
+    def _compute(self, number: int) -> None:
+        states = self.states
+        self.found_sets.clear()
+        self.found.clear()
+        self.narrow.clear()
+        start, end = states.states[number].start, states.states[number].end
+        for index in range(start, end):
+            each = states.items[index]  # copied, since new states move the items
+            item = Item(each.node, each.context, each.owed, each.room, each.ban)
+            if item.node == ACCEPT:
+                self.found.extend(self.lexicon.stop_tokens)
+            elif not self._add_leaf(item):
+                self.narrow.append(item)
+        if states.states[number].names_tokens:
+            self._add_named_tokens()
+        if len(self.narrow):
+            self._add_narrow(
+                number if len(self.narrow) == end - start else states.intern(self.narrow)
+            )
+        self.found_sets.append(self.sets.from_list(self.found))
+        start = len(self.parts)
+        self.parts.extend(self.found_sets)
+        states.states[number].mask_start, states.states[number].mask_end = start, len(self.parts)
+        self.misses += 1
+
+    def _add_leaf(self, item: Item) -> bool:
+        """Add an item's tokens by its split. False if it has none, or it wouldn't help."""
+        fragments, splits = self.states.parser.fragments, self.splits
+        leaf = fragments.nodes[item.node].leaf
+        spent = item.room == 0 and fragments.leaves[leaf].budgeted
+        if leaf == 0 or spent or not self.uses_splits:
+            return False
+        number = splits.of(item.node, item.room != UNBOUNDED)
+        split = splits.splits[number]
+        if split.uncertain != NO_TOKENS:
+            if not self._add_tails(item, item.room < split.greatest_need):
+                return False
+        elif item.ban:  # an exit doesn't say which bytes led to it
+            return False
+        for each in splits.exits[split.exits_start : split.exits_end]:
+            if item.owed <= each.weight <= item.room:
+                following = self.states.after(item.context)
+                self._descend(self.lexicon.trie, each.trie_node, following, Item(ACCEPT, ROOT))
+        self.found_sets.append(splits.within(number, item.room))
+        return True
+
+    def _add_tails(self, item: Item, near_bound: bool) -> bool:
+        states, splits = self.states, self.splits
+        split = splits.splits[states.parser.fragments.nodes[item.node].split]
+        candidates = self.sets.sets[split.uncertain].count
+        if near_bound:
+            candidates += self.sets.sets[split.accepted].count
+        following = states.after(item.context)
+        many = candidates > _MANY_TOKENS_PER_WORD * self.lexicon.width
+        if many and states.states[following].byte_count > _MANY_BYTES:
+            return False
+        for word in range(4):
+            allowed = states.allowed[following * 4 + word]
+            while allowed:
+                root = splits.tails_from(item.node, word * 64 + trailing_zeros(allowed), near_bound)
+                self._descend(splits.tails, root, following, item)
+                allowed &= allowed - 1
+        return True
+
+    def _add_narrow(self, state: int) -> None:
+        if self.skips_prefixes:
+            self._descend(self.lexicon.trie, TRIE_ROOT, state, Item(ACCEPT, ROOT))
+            return
+        for entry in self.lexicon.trie.entries:
+            reached = state
+            for byte in self.lexicon.spellings.of(entry.token):
+                self.visited += 1
+                allowed = self.states.allows(reached, byte)
+                reached = self.states.step(reached, byte) >> 1 if allowed else DEAD
+                if reached == DEAD:
+                    break
+            if reached != DEAD:
+                self.found.append(entry.token)
+
+    def _descend(self, trie: Trie, at: int, state: int, leaving: Item) -> None:
+        """Add the tokens below a trie node that `state` can read, and `leaving` can get them to."""
+        states = self.states
+        first, end = trie.nodes[at].children, trie.nodes[at].children_end
+        if states.states[state].byte_count * 8 >= end - first:
+            for child in range(first, end):
+                if states.allows(state, trie.labels[child]):
+                    self._visit(trie, child, state, leaving)
+            return
+        for word in range(4):
+            allowed = states.allowed[state * 4 + word]
+            while allowed:
+                child = trie.child(at, word * 64 + trailing_zeros(allowed))
+                if child:
+                    self._visit(trie, child, state, leaving)
+                allowed &= allowed - 1
+
+    def _visit(self, trie: Trie, at: int, before: int, leaving: Item) -> None:
+        """A byte that a state allows never kills it, so the last byte of a token needs no step."""
+        self.visited += 1
+        for entry in trie.ending_at(at):
+            if leaving.owed <= entry.weight <= leaving.room and not self._is_banned(leaving, entry):
+                self.found.append(entry.token)
+        if trie.has_children(at):
+            self._descend(trie, at, self.states.step(before, trie.labels[at]) >> 1, leaving)
+
+    def _is_banned(self, leaving: Item, entry: Entry) -> bool:
+        fragments, ban = self.states.parser.fragments, leaving.ban
+        if ban == 0:
+            return False
+        for byte in self.lexicon.spellings.of(entry.token)[: entry.offset]:
+            ban = fragments.move(ban, byte) >> 1
+            if ban == 0:
+                return False
+        return fragments.accepts(ban)
+
+    def _add_named_tokens(self) -> None:
+        fragments = self.states.parser.fragments
+        for item in self.narrow:
+            index = fragments.nodes[item.node].edges
+            while index:
+                edge = fragments.edges[index]
+                if edge.kind == SYMBOL:
+                    self.found.append(edge.argument)
+                elif edge.kind == ANY_TOKEN:
+                    self.found_sets.append(self._any_token(edge))
+                index = edge.next
+
+    def _any_token(self, edge: Edge) -> int:
+        number = self.any_token_sets.get(edge.argument + 1)
+        if number == MISSING:
+            self.words.clear()
+            self.words.extend(self.lexicon.in_use)
+            for token in self.states.parser.fragments.excluded(edge):
+                clear_bit(self.words, token)
+            number = self.sets.from_words(self.words)
+            self.any_token_sets.add(edge.argument + 1, number)
+        return number

@@ -1,0 +1,281 @@
+"""One output's progress: the steps that it has taken, each with the state that it led to.
+
+The history serves rollback, and is all that a matcher needs to outlive an eviction: it is replayed
+in the new caches. While a count is far from its bound the state is a rounded one, good for masks
+only, and the step's exact items and their contexts are kept here, where they burden no cache.
+"""
+
+from agentgrammar.engine.jit.language import (
+    I32,
+    U8,
+    U32,
+    Ref,
+    Struct,
+    Vec,
+    View,
+    footprint,
+    release,
+    trailing_zeros,
+)
+from agentgrammar.engine.kernels.contexts import ROOT, Chart, Item, normalise
+from agentgrammar.engine.kernels.core import Core
+from agentgrammar.engine.kernels.earley import Parser
+from agentgrammar.engine.kernels.fragments import ANY_TOKEN, SPENDS, SYMBOL
+from agentgrammar.engine.kernels.lexicon import TRIE_ROOT
+from agentgrammar.engine.kernels.signals import CacheFull, Stale
+from agentgrammar.engine.kernels.states import DEAD, ROUNDED
+
+NO_TOKEN = -1  # a step of plain text, or the start
+_WORK_PER_BYTE = 1000  # a long text may take this much beyond the limit of a step
+
+
+class Step(Struct):
+    token: I32
+    state: I32
+    text_end: int  # the text of a step without a token ends here, and starts where the last ended
+    exact_end: int  # likewise for its exact items, if its state is a rounded one
+    finished: bool = False
+
+
+class Matcher(Struct):
+    core: Ref[Core]
+    epoch: int
+    root: int
+    steps: Vec[Step]
+    parsed: int  # how many of the steps have a state in this epoch
+    text: Vec[U8]
+    exact: Vec[Item]
+    chart: Chart
+    items: Vec[Item]
+
+    def restart(self, core: Core, root: int) -> None:
+        self.core, self.epoch, self.root, self.parsed = core, core.epoch, root, 0
+        release(self.chart)
+        if len(self.steps) == 0:
+            self.steps.append(Step(NO_TOKEN, DEAD, 0, 0))
+
+    def state(self) -> int:
+        """The state after the last step. Every operation starts here."""
+        core = self.core
+        if footprint(core.masks) > core.limit:
+            raise CacheFull(0)
+        if self.epoch != core.epoch:
+            raise Stale(0)
+        if self.parsed < len(self.steps):
+            self._replay()
+        self._start_work(False)
+        return self.steps[len(self.steps) - 1].state
+
+    def fill(self, rows: View[U32], row: int) -> None:
+        width = self.core.lexicon.width
+        if not 0 <= row < len(rows) or (row + 1) * width > len(rows):
+            raise IndexError(row)
+        self.core.masks.write(self._live_state(), rows[row * width : (row + 1) * width])
+
+    def mask_key(self) -> int:
+        """Equal keys have equal masks."""
+        return self._live_state() | self.epoch << 32
+
+    def accept(self, token: int) -> bool:
+        self.state()
+        return self.core.lexicon.is_in_use(token) and self._push(token, self.text[:0])
+
+    def accept_text(self, text: View[U8]) -> bool:
+        self.state()
+        return self._push(NO_TOKEN, text)
+
+    def can_stop(self) -> bool:
+        return self.core.masks.states.states[self.state()].can_stop
+
+    def is_finished(self) -> bool:
+        return self.steps[len(self.steps) - 1].finished
+
+    def step_count(self) -> int:
+        return len(self.steps) - 1
+
+    def token_at(self, step: int) -> int:
+        return self.steps[step].token
+
+    def roll_back(self, count: int) -> None:
+        self.steps.resize(len(self.steps) - count)
+        self.text.resize(self.steps[len(self.steps) - 1].text_end)
+        self.parsed = min(self.parsed, len(self.steps))
+
+    def copy_to(self, empty: "Matcher") -> None:
+        empty.core, empty.epoch = self.core, self.epoch
+        empty.root, empty.parsed = self.root, self.parsed
+        empty.steps.extend(self.steps)
+        empty.text.extend(self.text)
+        empty.exact.extend(self.exact)
+        self.chart.copy_to(empty.chart)
+
+    def history_bytes(self) -> int:
+        return footprint(self)
+
+    def close(self) -> None:
+        release(self)
+
+    def forced_bytes(self, out: View[U8]) -> int:
+        """Write the bytes that must come next, as far as the state is sure, and count them."""
+        states, number = self.core.masks.states, self._live_state()
+        for count in range(min(len(out), self.core.lexicon.longest)):
+            state = states.states[number]
+            if state.byte_count != 1 or state.can_stop or state.names_tokens:
+                return count
+            word = 0
+            while states.allowed[number * 4 + word] == 0:
+                word += 1
+            out[count] = word * 64 + trailing_zeros(states.allowed[number * 4 + word])
+            number = states.step(number, out[count]) >> 1
+        return min(len(out), self.core.lexicon.longest)
+
+    def forced_token(self) -> int:
+        """The token that must come next because the grammar names it, or `NO_TOKEN`."""
+        states, number = self.core.masks.states, self._live_state()
+        fragments, forced = states.parser.fragments, NO_TOKEN
+        if states.states[number].byte_count or states.states[number].can_stop:
+            return NO_TOKEN
+        for item in states.items_of(number):
+            index = fragments.nodes[item.node].edges
+            while index:
+                edge = fragments.edges[index]
+                if edge.kind == SYMBOL and (forced == NO_TOKEN or forced == edge.argument):
+                    forced = edge.argument
+                elif edge.kind == SYMBOL or edge.kind == ANY_TOKEN:
+                    return NO_TOKEN
+                index = edge.next
+        return forced
+
+    def absorbable(self, text: View[U8]) -> int:
+        """How much of the end of `text`, just accepted, a token could join to what follows."""
+        state, lexicon = self._live_state(), self.core.lexicon
+        for start in range(max(0, len(text) - lexicon.longest), len(text)):
+            at = TRIE_ROOT
+            for byte in text[start:]:
+                at = lexicon.trie.child(at, byte)
+                if at == 0:
+                    break
+            if at and self.core.masks.extends(at, state):
+                return len(text) - start
+        return 0
+
+    def _live_state(self) -> int:
+        state = self.state()
+        return DEAD if self.is_finished() else state
+
+    def _start_work(self, exact: bool) -> Parser:
+        parser = self.core.masks.states.parser
+        parser.private, parser.exact, parser.work = self.chart, exact, 0
+        return parser
+
+    def _push(self, token: int, text: View[U8]) -> bool:
+        last = self.steps[len(self.steps) - 1]
+        step = Step(token, DEAD, last.text_end + len(text), 0)
+        if not last.finished:
+            self._parse(len(self.steps) - 1, step, text)
+        if step.state == DEAD:
+            return False
+        self.text.extend(text)
+        self.steps.append(step)
+        self.parsed += 1
+        return True
+
+    def _replay(self) -> None:
+        if self.parsed == 0:
+            parser = self._start_work(True)
+            parser.begin()
+            parser.enter(self.root, ROOT)
+            parser.close()
+            self.exact.clear()
+            self.items.clear()
+            self.items.extend(parser.result)
+            self._settle(self.steps[0])
+            self.parsed = 1
+        while self.parsed < len(self.steps):
+            previous, step = self.steps[self.parsed - 1], self.steps[self.parsed]
+            self._start_work(False)
+            self._parse(self.parsed - 1, step, self.text[previous.text_end : step.text_end])
+            self.parsed += 1
+
+    def _parse(self, index: int, step: Step, text: View[U8]) -> None:
+        """Fill in the step that follows the one at `index`."""
+        states, lexicon = self.core.masks.states, self.core.lexicon
+        previous = self.steps[index]
+        exact_start = self.steps[index - 1].exact_end if index else 0
+        self.exact.resize(previous.exact_end)
+        step.exact_end = previous.exact_end
+        named = False
+        if step.token != NO_TOKEN:
+            text = lexicon.spellings.of(step.token)
+            named = states.states[previous.state].names_tokens and self._names(previous, step.token)
+            if len(text) == 0 and not named:
+                step.finished = lexicon.is_stop(step.token)
+                stops = step.finished and states.states[previous.state].can_stop
+                step.state = previous.state if stops else DEAD
+                return
+        if exact_start == previous.exact_end and not named:
+            reached = self._run(previous.state, text)
+            step.state = reached >> 1
+            if not reached & ROUNDED:
+                return
+        if exact_start < previous.exact_end:
+            self._parse_exactly(self.exact[exact_start:], step, text, named)
+        else:
+            self._parse_exactly(states.items_of(previous.state), step, text, named)
+        step.finished = named and lexicon.is_stop(step.token) and states.states[step.state].can_stop
+
+    def _names(self, step: Step, token: int) -> bool:
+        parser = self.core.masks.states.parser
+        parser.begin()
+        parser.scan_symbol(self.core.masks.states.items_of(step.state), token)
+        return len(parser.agenda) > 0
+
+    def _run(self, state: int, text: View[U8]) -> int:
+        """The fast way, through remembered steps. It gives up at one that rounds a count."""
+        states = self.core.masks.states
+        for byte in text:
+            if not states.allows(state, byte):
+                return DEAD
+            states.parser.work = max(0, states.parser.work - _WORK_PER_BYTE)
+            step = states.step(state, byte)
+            if step & ROUNDED:
+                return step
+            state = step >> 1
+        return state << 1
+
+    def _parse_exactly(self, before: View[Item], step: Step, text: View[U8], named: bool) -> None:
+        parser, items = self._start_work(True), self.items
+        items.clear()
+        if len(text) or not named:
+            items.extend(before)
+        for byte in text:
+            parser.work = max(0, parser.work - _WORK_PER_BYTE)
+            parser.begin()
+            parser.scan(items, byte)
+            parser.close()
+            items.clear()
+            items.extend(parser.result)
+        if named:
+            parser.begin()
+            parser.scan_symbol(before, step.token)
+            parser.close()
+            items.extend(parser.result)
+        if step.token != NO_TOKEN:
+            for item in items:
+                if item.room and parser.fragments.nodes[item.node].flags & SPENDS:
+                    item.room -= 1
+            normalise(items)
+        self._settle(step)
+
+    def _settle(self, step: Step) -> None:
+        """Give a step the state of `items`, and keep those if the state had to round them."""
+        states, start = self.core.masks.states, len(self.exact)
+        self.exact.extend(self.items)
+        if not states.parser.round_items(self.items):
+            self.exact.resize(start)
+        step.state, step.exact_end = states.intern(self.items), len(self.exact)
+
+
+def fill_batch(matchers: View[Ref[Matcher]], rows: View[U32]) -> None:
+    for row in range(len(matchers)):
+        matchers[row].fill(rows, row)

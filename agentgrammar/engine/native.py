@@ -1,0 +1,50 @@
+"""The core's entry points, compiled once for the machine and loaded once for the process."""
+
+import threading
+from functools import cache
+from typing import Final
+
+from agentgrammar.engine.jit.library import Library, load_library
+from agentgrammar.engine.jit.translator import Kernel
+from agentgrammar.engine.kernels import signals
+from agentgrammar.engine.kernels.core import Core
+from agentgrammar.engine.kernels.earley import MAX_STEP_WORK
+from agentgrammar.engine.kernels.fragments import Fragments
+from agentgrammar.engine.kernels.matcher import Matcher, fill_batch
+from agentgrammar.engine.kernels.reader import Reader
+from agentgrammar.errors import LimitError
+
+_ENTRY_POINTS: Final[tuple[Kernel, ...]] = (
+    Fragments.add_automaton,
+    Fragments.add_choices,
+    Fragments.add_exclusions,
+    Fragments.add_structure,
+    Fragments.use_leaf,
+    fill_batch,
+    *(
+        kernel
+        for struct in (Core, Matcher, Reader)
+        for name, kernel in vars(struct).items()
+        if not name.startswith("_")
+    ),
+)
+_SIGNALS: Final = tuple(signals.Interruption.__subclasses__())
+
+_lock: Final = threading.Lock()
+
+
+def core_library(*, checked: bool = False) -> Library:
+    with _lock:
+        return _load(checked)
+
+
+@cache
+def _load(checked: bool) -> Library:
+    return load_library(_ENTRY_POINTS, _SIGNALS, checked=checked)
+
+
+def too_much_work() -> LimitError:
+    return LimitError(
+        f"one step of the parser needs more than MAX_STEP_WORK ({MAX_STEP_WORK}) items; "
+        "the grammar is too ambiguous"
+    )

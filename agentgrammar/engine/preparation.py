@@ -1,0 +1,64 @@
+"""What `Engine.prepare` does ahead of a grammar's first mask. It runs on the background thread.
+
+It looks for leaves alone, so it lowers none of the tools that may never be called.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import Final
+
+from agentgrammar.engine.lowering.free_text import FreeText, expand_dispatch, expand_text
+from agentgrammar.engine.lowering.markers import Markers
+from agentgrammar.engine.lowering.structure import MOST_INLINE_CHOICES
+from agentgrammar.engine.runtime import Runtime
+from agentgrammar.grammar.nodes import Chars, Choice, Dispatch, Except, Grammar, Relaxed, Text
+
+_NODES_AT_A_TIME: Final = 4096  # of a choice's trie: about a millisecond with the GIL held
+_YIELD_EVERY: Final = 256
+
+
+def prepare(runtime: Runtime, grammar: Grammar) -> None:
+    for leaf in _leaves(grammar, runtime.markers):
+        if isinstance(leaf, Choice):
+            runtime.background.submit(_split_choices, runtime, leaf)
+        elif runtime.jit != "off":
+            runtime.background.submit(_add_circuit, runtime, leaf)
+
+
+def _add_circuit(runtime: Runtime, leaf: Chars | FreeText) -> None:
+    if runtime.has_room():
+        runtime.add_circuit(leaf)
+
+
+def _split_choices(runtime: Runtime, choice: Choice) -> None:
+    first = 0
+    while runtime.has_room() and runtime.split_choices(choice, first, _NODES_AT_A_TIME):
+        first += _NODES_AT_A_TIME
+        time.sleep(0)
+
+
+def _leaves(grammar: Grammar, markers: Markers) -> Iterator[Chars | FreeText | Choice]:
+    seen: set[Grammar] = set()
+    pending = [grammar]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Relaxed):
+            node = node.body  # which it equals, and would hide
+        if node in seen:
+            continue
+        seen.add(node)
+        if len(seen) % _YIELD_EVERY == 0:
+            time.sleep(0)
+        match node:
+            case Chars() | FreeText():
+                yield node
+            case Choice() if len(node.strings) > MOST_INLINE_CHOICES:
+                yield node
+            case Text():
+                pending.append(expand_text(node, markers))
+            case Dispatch():
+                pending.append(expand_dispatch(node, markers))
+            case Except():
+                pending.append(node.body)
+            case _:
+                pending.extend(reversed(node.children))

@@ -1,0 +1,119 @@
+"""Reads an output as it arrives, and reports its labelled spans as soon as they are certain.
+
+The reader runs the same parser as the masks do, on fragments of its own. It needs no engine, so it
+also reads text that was constrained elsewhere, or not at all. It doesn't count token budgets.
+"""
+
+import codecs
+from array import array
+from typing import Any
+
+from agentgrammar.engine.jit.library import allocate
+from agentgrammar.engine.kernels.reader import Mark, Reader
+from agentgrammar.engine.kernels.signals import NeedsFragment, TooMuchWork
+from agentgrammar.engine.lowering.lowerer import Lowerer
+from agentgrammar.engine.lowering.markers import Markers
+from agentgrammar.engine.native import core_library, too_much_work
+from agentgrammar.engine.vocabulary import Vocabulary
+from agentgrammar.errors import AgentGrammarError, GrammarError, UserError
+from agentgrammar.grammar.nodes import NOTHING, Grammar
+from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
+
+
+class UnexpectedText(AgentGrammarError):
+    """The output has left its grammar."""
+
+    def __init__(self, offset: int, pieces: list[SpanPiece]) -> None:
+        super().__init__(f"the grammar doesn't allow the output from byte {offset} on")
+        self.offset = offset
+        self.pieces = pieces
+        """What was certain before that, and hadn't been reported yet."""
+
+
+class SpanReader:
+    def __init__(
+        self, grammar: Grammar, vocabulary: Vocabulary | None = None, *, checked: bool = False
+    ) -> None:
+        """With no vocabulary, markers match by their spelling. `checked` runs checked kernels."""
+        self._library = core_library(checked=checked)
+        self._memory, self._address = allocate(Reader)
+        if grammar == NOTHING:
+            raise GrammarError("the grammar matches no text at all")
+        self._vocabulary = vocabulary
+        self._labels: list[str] = []
+        fragments = self._call(Reader.open)
+        self._lowerer = Lowerer(self._library, fragments, Markers(vocabulary), labels=self._labels)
+        self._held = bytearray()  # the output from `_reported` on
+        self._reported = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._call(Reader.start, self._lowerer.declare(grammar))
+
+    def __del__(self, close: Any = Reader.close) -> None:
+        if hasattr(self, "_address"):
+            self._library[close](self._address)
+
+    @property
+    def can_stop(self) -> bool:
+        return bool(self._call(Reader.can_stop))
+
+    def feed(self, data: bytes) -> list[SpanPiece]:
+        start = self._reported + len(self._held)
+        allowed = self._call(Reader.read_text, data, start)
+        end = self._call(Reader.bytes_read)
+        self._held += data[: end - start]
+        if not allowed:
+            raise UnexpectedText(end, self._take_agreed())
+        return self._take_agreed()
+
+    def feed_token(self, token: int) -> list[SpanPiece]:
+        """A control token is reported as its spelling."""
+        vocabulary = self._vocabulary
+        if vocabulary is None:
+            raise UserError("reading tokens needs a vocabulary")
+        if 0 <= token < vocabulary.size:
+            data = vocabulary.tokens[token]
+            controls = vocabulary.control_tokens
+            shown = (
+                data or next((name for name in controls if controls[name] == token), "").encode()
+            )
+            if self._call(Reader.read_token, data, token, len(shown)):
+                self._held += shown
+                return self._take_agreed()
+            if token in vocabulary.stop_tokens and self.can_stop:
+                return []
+        raise UnexpectedText(self._reported + len(self._held), [])
+
+    def finish(self) -> list[SpanPiece]:
+        """The rest of a complete output. Of one that was cut off, nothing more is certain."""
+        if not self.can_stop:
+            return []
+        self._call(Reader.finish)
+        return self._take_agreed()
+
+    def _take_agreed(self) -> list[SpanPiece]:
+        pieces: list[SpanPiece] = []
+        if count := self._call(Reader.agreed_count):
+            width = len(Mark.__annotations__)
+            marks = array("q", [0] * (count * width))
+            self._call(Reader.take_agreed, marks)
+            for symbol, position in zip(marks[::width], marks[1::width], strict=True):
+                pieces += self._text_up_to(position)
+                label, ends = divmod(~symbol, 2)
+                pieces.append((SpanEnd if ends else SpanStart)(self._labels[label]))
+        return pieces + self._text_up_to(self._call(Reader.agreed_position))
+
+    def _text_up_to(self, position: int) -> list[SpanPiece]:
+        count = position - self._reported
+        text = self._decoder.decode(self._held[:count])
+        del self._held[:count]
+        self._reported = position
+        return [SpanText(text)] if text else []
+
+    def _call(self, kernel: Any, *arguments: Any) -> Any:
+        while True:
+            try:
+                return self._library[kernel](self._address, *arguments)
+            except NeedsFragment as signal:
+                self._lowerer.lower(signal.number)
+            except TooMuchWork:
+                raise too_much_work() from None
