@@ -44,6 +44,7 @@ class Algebra:
         self._unions: dict[tuple[Schema, ...], Schema] = {}
         self._negations: dict[Schema, Schema] = {ANY: NEVER, NEVER: ANY}
         self._negated: set[Schema] = set()
+        self._shapes: dict[int, tuple[ObjectCase, frozenset[int]]] = {}
 
     def all_of(self, *schemas: Schema) -> Schema:
         """The values that fit every schema. Keys come in the order of the first to declare them."""
@@ -161,13 +162,33 @@ class Algebra:
     def objects_are_apart(
         self, a: ObjectCase, b: ObjectCase, depth: int = 2, flat_only: bool = False
     ) -> bool:
-        """Whether some key that one requires can't have a value that suits both."""
+        """Whether one excludes the other, or requires a key whose value can't suit both."""
+        for one, other in ((a, b), (b, a)):
+            if one.excluded and self._rules_out(one.excluded, self._shapes_in(other)):
+                return True
         for key in (*a.required, *b.required) if depth else ():
             self._budget.spend(1)
             values = self.value_of(a, key), self.value_of(b, key)
             if self.are_disjoint(*values, depth - 1, flat_only):
                 return True
         return False
+
+    def _shapes_in(self, case: ObjectCase) -> frozenset[int]:
+        """The shapes that `case` is the intersection of. Copies of a case share its `properties`.
+
+        Without knowing a shape when it comes round again, negating a `oneOf` of n objects would
+        take n**n cases, nearly all of them contradictory.
+        """
+        if case.factors is not None:
+            return case.factors
+        if not (case.properties or case.required or case.rules) and case.names is ANY:
+            return frozenset()
+        numbered = (case, frozenset({len(self._shapes)}))
+        return self._shapes.setdefault(id(case.properties), numbered)[1]
+
+    def _rules_out(self, excluded: tuple[ObjectCase, ...], shapes: frozenset[int]) -> bool:
+        self._budget.spend(len(excluded) // 4)
+        return any(self._shapes_in(shape) <= shapes for shape in excluded)
 
     def _are_apart(self, a: Case, b: Case, depth: int, flat_only: bool) -> bool:
         if isinstance(a, ObjectCase) and isinstance(b, ObjectCase):
@@ -218,7 +239,8 @@ class Algebra:
             return None
         contains = tuple(dict.fromkeys(a.contains + b.contains))
         rest = self.all_of(a.rest, b.rest)
-        return ArrayCase(prefix, rest, low, high, contains, a.unique or b.unique, a.gaps + b.gaps)
+        unique, extent = a.unique or b.unique, max(a.extent, b.extent)
+        return ArrayCase(prefix, rest, low, high, contains, unique, a.gaps + b.gaps, extent)
 
     def _meet_objects(self, a: ObjectCase, b: ObjectCase) -> ObjectCase | None:
         low, high = max(a.min, b.min), tighter(a.max, b.max)
@@ -238,8 +260,10 @@ class Algebra:
             low,
             high,
             a.count_place if a.min >= b.min else b.count_place,
-            tuple({id(case): case for case in a.excluded + b.excluded}.values()),
+            tuple({self._shapes_in(shape): shape for shape in a.excluded + b.excluded}.values()),
             a.gaps + b.gaps,
+            max(a.extent, b.extent),
+            self._shapes_in(a) | self._shapes_in(b),
         )
 
     def _violations(self, case: Case) -> Iterator[Case]:
@@ -291,7 +315,7 @@ def _object_violations(case: ObjectCase) -> Iterator[ObjectCase]:
         yield ObjectCase({}, min=case.max + 1, count_place=case.count_place)
     yield from case.excluded
     if case.properties or case.rules or case.names is not ANY or len(case.required) > 1:
-        shape = ObjectCase(case.properties, case.required, case.rules, case.names)
+        shape = case._replace(min=0, max=None, excluded=(), gaps=())
         yield ObjectCase({}, excluded=(shape,))
     elif case.required:
         yield ObjectCase({case.required[0]: NEVER})

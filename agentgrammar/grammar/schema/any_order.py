@@ -18,7 +18,9 @@ def any_order_object(members: Members, layout: Layout, ordered: Grammar) -> Gram
     if ordered is NOTHING or not slots or (len(slots) == 1 and not extras):
         return ordered
     # Never parsed: its digest stands for the whole object in the identity of each rule.
-    listing: list[Arc] = [(0, (repr(members[2:]), *layout.comma), 1)]
+    listing: list[Arc] = [
+        (0, (repr((members[2:], layout.braces)), *layout.comma, *layout.colon), 1)
+    ]
     for slot in slots:
         listing.append((0, (slot.key, f"{slot.absent}"), 1))
         listing += [(0, (value, f"{breaks}"), 1) for value, breaks in slot.values]
@@ -37,17 +39,18 @@ class _AnyOrder:
     def __init__(self, members: Members, layout: Layout, identity: Grammar) -> None:
         self._members = members
         self._layout = layout
+        self._opening, self._closing = layout.braces
         self._identity = identity
         self._breakable = members.breakable()
 
     def grammar(self) -> Grammar:
         start = _State(0, 0, 0)
-        arcs: list[Arc] = [(0, ("{", *self._layout.pad), 2)]
+        arcs: list[Arc] = [(0, (self._opening, *self._layout.pad), 2)]
         if self._can_close(start):
-            arcs.append((2, ("}",), 1))
+            arcs.append((2, (self._closing,), 1))
         if self._can_continue(start):
             arcs.append((2, (self._members_after(start),), 1))
-        return Network(arcs)
+        return Network(arcs, nullable=not self._opening and self._can_close(start))
 
     def _members_after(self, state: _State) -> Grammar:
         key = "any-order {:x} {} {:x}".format(*state)
@@ -68,7 +71,7 @@ class _AnyOrder:
                 verdicts[kind] = self._can_close(target), self._can_continue(target)
             can_close, can_continue = verdicts[kind]
             if can_close:
-                arcs.append((target, ("}",), END))
+                arcs.append((target, (self._closing,), END))
             if can_continue:
                 arcs.append((target, (*self._layout.comma, self._members_after(target)), END))
         return network(arcs)
@@ -91,7 +94,7 @@ class _AnyOrder:
             if extra.breaks_if_last & ~target.broken and self._can_close(
                 target._replace(broken=state.broken | extra.breaks_if_last)
             ):
-                yield (*extra.parts(layout), "}"), END, None
+                yield (*extra.parts(layout), self._closing), END, None
 
     def _can_close(self, state: _State) -> bool:
         broken = state.broken

@@ -23,6 +23,7 @@ from agentgrammar.grammar.schema.cases import (
     Bound,
     Case,
     Contains,
+    Extent,
     Gap,
     KeyRule,
     Number,
@@ -44,6 +45,7 @@ from agentgrammar.grammar.schema.keywords import (
     Keywords,
 )
 from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.resolve import Raw
 
 _WORDS: Final = {None: "null", True: "true", False: "false"}
 
@@ -116,9 +118,9 @@ class Assertions:
         self._budget.spend(2 * len(properties))
         required = keywords.names("required", raw["required"]) if "required" in raw else ()
         otherwise = keywords.schema("additionalProperties")
-        rules = () if otherwise is ANY else CLOSED
-        if otherwise is not ANY and otherwise is not NEVER:
-            rules = (KeyRule((), otherwise),)
+        rules = (
+            () if otherwise is ANY else CLOSED if otherwise is NEVER else (KeyRule((), otherwise),)
+        )
         gaps: list[Gap] = []
         if "patternProperties" in raw:
             patterns, gaps = self.key_patterns(keywords)
@@ -129,20 +131,23 @@ class Assertions:
                 matched = self._algebra.under_rules(on_declared, key)
                 properties[key] = self._algebra.all_of(schema, matched)
         names = keywords.schema("propertyNames") if "propertyNames" in present else ANY
-        if "minProperties" not in raw and "maxProperties" not in raw:
-            return ObjectCase(properties, required, rules, names, 0, None, None, (), tuple(gaps))
-        low, high = keywords.count("minProperties") or 0, keywords.count("maxProperties")
-        place = keywords.place("minProperties" if low else "maxProperties")
-        return ObjectCase(properties, required, rules, names, low, high, place, (), tuple(gaps))
+        low, high, place = 0, None, None
+        if "minProperties" in raw or "maxProperties" in raw:
+            low, high = keywords.count("minProperties") or 0, keywords.count("maxProperties")
+            place = keywords.place("minProperties" if low else "maxProperties")
+        extent = _extent(raw, bool(properties), "additionalProperties", "unevaluatedProperties")
+        return ObjectCase(
+            properties, required, rules, names, low, high, place, (), tuple(gaps), extent
+        )
 
     def _array(self, keywords: Keywords) -> ArrayCase:
         prefix: tuple[Schema, ...] = ()
+        others = "items"
         if "prefixItems" in keywords.present:
-            prefix, rest = keywords.schemas("prefixItems"), keywords.schema("items")
+            prefix = keywords.schemas("prefixItems")
         elif isinstance(keywords.raw.get("items"), list | tuple):
-            prefix, rest = keywords.schemas("items"), keywords.schema("additionalItems")
-        else:
-            rest = keywords.schema("items")
+            prefix, others = keywords.schemas("items"), "additionalItems"
+        rest = keywords.schema(others)
         self._budget.spend(2 * len(prefix))
         low, high = keywords.count("minItems") or 0, keywords.count("maxItems")
         if rest is NEVER:
@@ -154,7 +159,8 @@ class Assertions:
                 fewest = 1 if fewest is None else fewest
                 contains = (Contains(keywords.schema("contains"), fewest, most),)
         unique = keywords.place("uniqueItems") if keywords.flag("uniqueItems") else None
-        return ArrayCase(prefix, rest, low, high, contains, unique)
+        extent = _extent(keywords.raw, bool(prefix), others, "unevaluatedItems")
+        return ArrayCase(prefix, rest, low, high, contains, unique, (), extent)
 
     def _constants(self, keywords: Keywords, keyword: str, values: Sequence[object]) -> Cases:
         """An array or an object becomes a case like any other, so its whitespace is flexible."""
@@ -192,6 +198,12 @@ class Assertions:
         if strings:
             cases.append(StringCase(values=frozenset(strings)))
         return tuple(cases)
+
+
+def _extent(raw: Raw, lists_some: bool, others: str, unevaluated: str) -> Extent:
+    if others in raw or unevaluated in raw:
+        return Extent.COMPLETE
+    return Extent.LISTED if lists_some else Extent.UNSAID
 
 
 def _string(keywords: Keywords) -> StringCase | None:

@@ -10,23 +10,27 @@ from functools import lru_cache
 from typing import Final
 
 from agentgrammar.errors import UnsupportedSchemaError
+from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.nodes import NOTHING, Grammar, Unenforced
 from agentgrammar.grammar.rules import reference, tie
 from agentgrammar.grammar.schema.arrays import array_grammar
 from agentgrammar.grammar.schema.cases import (
     ANY,
+    CLOSED,
     NEVER,
     TYPES,
     ArrayCase,
     Case,
+    Extent,
     Gap,
+    KeyRule,
     NumberCase,
     ObjectCase,
     Schema,
     StringCase,
     WordCase,
 )
-from agentgrammar.grammar.schema.layout import Layout, either, texts
+from agentgrammar.grammar.schema.layout import Layout, either, quote, texts
 from agentgrammar.grammar.schema.limits import MAX_SCHEMA_DEPTH, too_deep
 from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.grammar.schema.numbers import number_grammar
@@ -47,12 +51,15 @@ class Builder:
         *,
         lenient: bool = False,
         any_order: bool = False,
+        closed: bool = False,
         ready: dict[Schema, Grammar] | None = None,
     ) -> None:
         self.algebra: Final = normaliser.algebra
         self.budget: Final = normaliser.budget
         self.layout: Final = layout
         self.any_order: Final = any_order
+        self.closed: Final = closed
+        """Whether a schema that lists keys or positions, and is silent on others, has no others."""
         self.strings: Final = Strings(self.budget, self.relax)
         self.unenforced: Final[dict[Unenforced, None]] = {}
         self._normaliser = normaliser
@@ -87,12 +94,29 @@ class Builder:
             return self._refer(schema)
         return self._define(schema)
 
+    key = staticmethod(quote)
+
+    def other_key(self, language: Automaton, declared: list[str], lengths: StringCase) -> Grammar:
+        return self.strings.key(language, declared, lengths)
+
     def constant(self, schema: Schema) -> Grammar:
         """The finished grammar of a single value, which is shallow and can't be recursive."""
         depth, self._depth = self._depth, 0
         grammar = self.value(schema)
         self._depth = depth
         return grammar
+
+    def as_built(self, case: ObjectCase) -> ObjectCase:
+        """`case`, closed if need be. The keys that it requires or has patterns for stay."""
+        if not self.closed or case.extent is not Extent.LISTED or case.rules is CLOSED:
+            return case
+        required = {key: self.algebra.value_of(case, key) for key in case.required}
+        properties = case.properties | required
+        if case.min > len(properties):
+            return case
+        patterns = tuple((pattern, ANY) for rule in case.rules for pattern, _ in rule.patterns)
+        rules = (*case.rules, KeyRule(patterns, NEVER)) if patterns else CLOSED
+        return case._replace(properties=properties, rules=rules)
 
     def relax(self, gap: Gap) -> None:
         paths = self._normaliser.document.paths(gap.place)
@@ -115,7 +139,7 @@ class Builder:
         `tie` removes those, but it can't see into the lazy rules of `any_order`. It can see into
         the same objects in declared order.
         """
-        ordered = Builder(self._normaliser, self.layout, lenient=True)
+        ordered = Builder(self._normaliser, self.layout, lenient=True, closed=self.closed)
         roots = ordered._untied(schemas)
         built = ordered._built
         tied = tie([*ordered._bodies, *roots, *built.values()])[-len(built) :]
@@ -146,10 +170,12 @@ class Builder:
 
     def _case(self, case: Case) -> Grammar:
         if type(case) is ObjectCase:
-            grammar = object_grammar(case, self)
+            grammar = object_grammar(self.as_built(case), self, self)
         elif type(case) is StringCase:
             grammar = self.strings.grammar(case)
         elif type(case) is ArrayCase:
+            if self.closed and case.extent is Extent.LISTED and case.min <= len(case.prefix):
+                case = case._replace(rest=NEVER)
             grammar = array_grammar(case, self)
         elif type(case) is NumberCase:
             grammar = number_grammar(case, self.budget, self.relax)

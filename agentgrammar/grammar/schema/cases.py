@@ -8,6 +8,7 @@ The schemas inside a case are normalised when their `cases` are first read, so r
 """
 
 from collections.abc import Callable
+from enum import IntEnum
 from fractions import Fraction
 from typing import Final, NamedTuple
 
@@ -111,6 +112,15 @@ class Contains(NamedTuple):
     start: int = 0
 
 
+class Extent(IntEnum):
+    """What a schema says of an object's keys or an array's positions. The most said prevails."""
+
+    UNSAID = 0
+    LISTED = 1
+    """It lists some, and says nothing of the others."""
+    COMPLETE = 2
+
+
 class ArrayCase(NamedTuple):
     prefix: tuple[Schema, ...] = ()
     rest: Schema = ANY
@@ -119,6 +129,7 @@ class ArrayCase(NamedTuple):
     contains: tuple[Contains, ...] = ()
     unique: Place | None = None
     gaps: tuple[Gap, ...] = ()
+    extent: Extent = Extent.UNSAID
 
     def item(self, position: int) -> Schema:
         return self.prefix[position] if position < len(self.prefix) else self.rest
@@ -148,6 +159,9 @@ class ObjectCase(NamedTuple):
     ways would multiply for each branch of a `oneOf`.
     """
     gaps: tuple[Gap, ...] = ()
+    extent: Extent = Extent.UNSAID
+    factors: frozenset[int] | None = None
+    """For an intersection, the algebra's numbers for the shapes that went into it."""
 
 
 Case = WordCase | NumberCase | StringCase | ArrayCase | ObjectCase

@@ -15,7 +15,7 @@ from agentgrammar.grammar.schema.sources import schema_of
 
 _BYTES_PER_STEP: Final = 64  # roughly what a step of compiling leaves behind in the grammar
 
-_Key = tuple[bytes, bool, bool, Whitespace, type]
+_Key = tuple[bytes, bool, bool, Whitespace, bool]
 
 
 def json_schema(
@@ -35,21 +35,33 @@ def json_schema(
         whitespace: `"flexible"` allows up to 64 characters in each gap, and a number sets that
             bound. `"compact"` allows none, and `"spaced"` is what `json.dumps` writes.
     """
-    try:
-        schema = schema_or_type if type(schema_or_type) is dict else schema_of(schema_or_type)
-        serialised = _serialised(schema)
-        key = (serialised, lenient, any_order, whitespace, type(whitespace))
-        if isinstance(whitespace, str | int) and (known := _MEMO.entries.get(key)):
-            return known[0]
+    grammar = schema_grammar(schema_or_type, lenient, any_order, whitespace)
+    if grammar is NOTHING:
+        raise GrammarError("no value satisfies the schema")
+    return grammar
 
+
+def schema_grammar(
+    source: object,
+    lenient: bool = False,
+    any_order: bool = False,
+    whitespace: Whitespace = "flexible",
+    closed: bool = False,
+) -> Grammar:
+    """`json_schema` for other front ends: it may give `NOTHING`, and takes `Builder`'s `closed`."""
+    layout = layout_of(whitespace)
+    try:
+        schema = source if type(source) is dict else schema_of(source)
+        serialised = _serialised(schema)
+        key = (serialised, lenient, any_order, whitespace, closed)
+        if known := _MEMO.entries.get(key):
+            return known[0]
         normaliser = Normaliser(schema)
-        builder = Builder(normaliser, layout_of(whitespace), lenient=lenient, any_order=any_order)
+        builder = Builder(normaliser, layout, lenient=lenient, any_order=any_order, closed=closed)
         [grammar] = builder.build([normaliser.root])
     except RecursionError:
         raise too_deep() from None
-    if grammar is NOTHING:
-        raise GrammarError("no value satisfies the schema")
-    if builder.unenforced:
+    if builder.unenforced and grammar is not NOTHING:
         grammar = Relaxed(grammar, builder.unenforced)
     if serialised:
         _MEMO.add(key, grammar, len(serialised) + _BYTES_PER_STEP * normaliser.budget.spent)

@@ -44,6 +44,7 @@ class Layout(NamedTuple):
     """After an opening bracket, and after each item or member."""
     comma: Parts
     colon: Parts
+    braces: tuple[str, str] = ("{", "}")
 
     def repeated(self, parts: Parts, low: int, high: int | None) -> Parts:
         """A comma and `parts`, `low` to `high` times."""
@@ -92,7 +93,7 @@ def either(options: Iterable[Grammar]) -> Grammar:
     return OneOf(tuple(kept)) if len(kept) > 1 else next(iter(kept), NOTHING)
 
 
-def network(arcs: list[tuple[Hashable, Parts, Hashable]]) -> Grammar:
+def network(arcs: list[tuple[Hashable, Parts, Hashable]], *, nullable: bool = False) -> Grammar:
     """The paths from `START` to `END`, given arcs that can all be reached from `START`."""
     sources = defaultdict(list)
     for source, _, target in arcs:
@@ -104,8 +105,9 @@ def network(arcs: list[tuple[Hashable, Parts, Hashable]]) -> Grammar:
     if START not in alive:
         return NOTHING
     numbers: dict[Hashable, int] = {START: 0, END: 1}
-    return Network(
+    numbered = (
         (numbers.setdefault(source, len(numbers)), parts, numbers.setdefault(target, len(numbers)))
         for source, parts, target in arcs
         if target in alive
     )
+    return Network(numbered, nullable=nullable)

@@ -1,9 +1,7 @@
 """The limits on a schema, which may come from a stranger. `docs/limits.md` gives their costs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from agentgrammar.errors import LimitError
+from agentgrammar.grammar.regular import budget as automata
 
 MAX_SCHEMA_BYTES = 2**24
 """The size of a schema, serialised."""
@@ -26,9 +24,11 @@ MAX_REMAINDERS = 1024
 MAX_SCHEMA_MEMO_BYTES = 2**25
 """Roughly what `json_schema` keeps of its recent results."""
 
+_AUTOMATON_STEPS = 4  # to one of ours
+
 
 class Budget:
-    """What is left of `MAX_SCHEMA_WORK`. It counts steps, so a verdict never depends on a clock."""
+    """Counts steps against `MAX_SCHEMA_WORK`, so that a verdict never depends on a clock."""
 
     __slots__ = ("spent",)
 
@@ -43,10 +43,31 @@ class Budget:
                 "split it, or combine fewer of allOf, oneOf and not"
             )
 
-    @contextmanager
-    def metered(self) -> Iterator[None]:
-        """Charges for the automata that are built inside, each of which has a limit of its own."""
-        yield
+    def metered(self) -> "_Meter":
+        """Charges for the automata that are built inside. Each is within limits, but not their sum.
+
+        One that was cached is free.
+        """
+        return _Meter(self)
+
+
+class _Meter:
+    __slots__ = ("_budget", "_opened", "_token")
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._opened: list[tuple[automata.Budget, int]] = []
+
+    def __enter__(self) -> None:
+        self._token = automata.OPENED_BUDGETS.set(self._opened)
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        automata.OPENED_BUDGETS.reset(self._token)
+        steps = sum(size - budget.steps for budget, size in self._opened) // _AUTOMATON_STEPS
+        if error_type is None:
+            self._budget.spend(steps)
+        else:  # the error under way is the more precise one
+            self._budget.spent += steps
 
 
 def too_deep(cause: str = "the schema nests") -> LimitError:

@@ -19,7 +19,7 @@ from agentgrammar.grammar.schema.limits import Budget
 
 
 class Slot(NamedTuple):
-    """A declared key, quoted."""
+    """A declared key, as it is written."""
 
     key: str
     values: tuple[tuple[Grammar, int], ...]
@@ -61,18 +61,18 @@ def plain_object(
     slots: list[tuple[str, Grammar, bool]], extras: Sequence[Extra], layout: Layout
 ) -> Grammar:
     """The common object, with nothing to break or count. A slot is `(key, value, is_required)`."""
-    pad, comma, colon = layout
+    pad, comma, colon, (opening, closing) = layout
     last = len(slots) - 1
     last_required = last
     while last_required >= 0 and not slots[last_required][2]:
         last_required -= 1
-    arcs: list[Arc] = [(0, ("{", *pad), 2)]
+    arcs: list[Arc] = [(0, (opening, *pad), 2)]
     if last_required < 0:
-        arcs.append((2, ("}",), 1))
+        arcs.append((2, (closing,), 1))
     here = 2  # where this key, or a later one, is about to be written
     for position, (key, value, is_required) in enumerate(slots):
         if position == last and not extras:
-            arcs.append((here, (key, *colon, value, *pad, "}"), 1))
+            arcs.append((here, (key, *colon, value, *pad, closing), 1))
             break
         if position < last_required:
             onward = here + 1
@@ -80,7 +80,7 @@ def plain_object(
         else:
             after, onward = here + 1, here + 2
             arcs.append((here, (key, *colon, value, *pad), after))
-            arcs += ((after, comma, onward), (after, ("}",), 1))
+            arcs += ((after, comma, onward), (after, (closing,), 1))
         if not is_required:
             arcs.append((here, (), onward))
         here = onward
@@ -89,8 +89,8 @@ def plain_object(
             arcs.append((here, (), here + 1))
             here += 1
         arcs += [(here, extra.parts(layout), here + 1) for extra in extras]
-        arcs += ((here + 1, comma, here), (here + 1, ("}",), 1))
-    return Network(arcs)
+        arcs += ((here + 1, comma, here), (here + 1, (closing,), 1))
+    return Network(arcs, nullable=not opening and last_required < 0)
 
 
 class _State(NamedTuple):
@@ -107,6 +107,7 @@ class OrderedObject:
     def __init__(self, members: Members, layout: Layout, budget: Budget) -> None:
         self._members = members
         self._layout = layout
+        self._opening, self._closing = layout.braces
         self._budget = budget
         self._breakable = members.breakable()
         # What leaving out all the slots from each position on breaks; `None` if that can't be done.
@@ -118,9 +119,11 @@ class OrderedObject:
 
     def grammar(self) -> Grammar:
         start = _State(0, 0, 0)
-        arcs: list[tuple[Hashable, Parts, Hashable]] = [(START, ("{", *self._layout.pad), "open")]
+        arcs: list[tuple[Hashable, Parts, Hashable]] = [
+            (START, (self._opening, *self._layout.pad), "open")
+        ]
         if self._can_close(start):
-            arcs.append(("open", ("}",), END))
+            arcs.append(("open", (self._closing,), END))
         arcs.append(("open", (), start))
         pending: list[Hashable] = [start]
         seen: set[Hashable] = {start, END}
@@ -131,7 +134,7 @@ class OrderedObject:
                 if target not in seen:
                     seen.add(target)
                     pending.append(target)
-        return network(arcs)
+        return network(arcs, nullable=not self._opening and self._can_close(start))
 
     def _moves(self, source: Hashable) -> Iterator[tuple[Parts, Hashable]]:
         """A source is a `_State`, or one in a tuple for the point before its comma."""
@@ -139,7 +142,7 @@ class OrderedObject:
         if not isinstance(source, _State):
             assert isinstance(source, tuple)
             if self._can_close(source[0]):
-                yield ("}",), END
+                yield (self._closing,), END
             yield self._layout.comma, source[0]
         elif source.broken | self._breakable[source.position] == members.goal and (
             source.written != members.max
@@ -168,13 +171,13 @@ class OrderedObject:
         if broken == members.goal:
             member = (Network([(0, extra.parts(layout), 1) for extra in members.extras]),)
             room = None if members.max is None else members.max - written - 1
-            yield (*member, *layout.repeated(member, 0, room), "}"), END
+            yield (*member, *layout.repeated(member, 0, room), self._closing), END
             return
         for extra in members.extras:
             after = _State(position, broken | extra.breaks, self._one_more(written))
             yield extra.parts(layout), (after,)
             if after.broken != members.goal and broken | extra.breaks_if_last == members.goal:
-                yield (*extra.parts(layout), "}"), END
+                yield (*extra.parts(layout), self._closing), END
 
     def _one_more(self, written: int) -> int:
         members = self._members

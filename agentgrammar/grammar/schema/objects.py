@@ -5,7 +5,7 @@ so that one class has one schema for its values. `members.py` and `any_order.py`
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, Protocol
 
 from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.checks import MAX_COUNT
@@ -21,8 +21,9 @@ from agentgrammar.grammar.schema.cases import (
     KeyRule,
     ObjectCase,
     Schema,
+    StringCase,
 )
-from agentgrammar.grammar.schema.layout import either, quote, texts
+from agentgrammar.grammar.schema.layout import Layout, either, texts
 from agentgrammar.grammar.schema.members import Extra, Members, OrderedObject, Slot, plain_object
 
 if TYPE_CHECKING:
@@ -34,10 +35,24 @@ _KeyClass = tuple[Automaton, frozenset[Automaton | None]]
 _ALL_KEYS: Final[_KeyClass] = (ANY_TEXT, frozenset())
 
 
-def object_grammar(case: ObjectCase, builder: "Builder") -> Grammar:
+class Notation(Protocol):
+    """How an object's members are written. `Builder` is the notation of JSON."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def key(self, name: str, /) -> str: ...
+
+    def other_key(self, language: Automaton, declared: list[str], lengths: StringCase) -> Grammar:
+        """A key that is in `language`, is within the bounds of `lengths` and isn't `declared`."""
+
+    def value(self, schema: Schema) -> Grammar: ...
+
+
+def object_grammar(case: ObjectCase, builder: "Builder", notation: Notation) -> Grammar:
     is_plain = case.names is ANY and not (case.excluded or case.min) and case.max is None
     if not is_plain or builder.any_order:
-        return _Planner(case, builder).grammar()
+        return _Planner(case, builder, notation).grammar()
 
     properties, required = case.properties, set(case.required)
     if not required.issubset(properties):
@@ -45,29 +60,33 @@ def object_grammar(case: ObjectCase, builder: "Builder") -> Grammar:
         properties = properties | {key: value_of(case, key) for key in case.required}
     slots = []
     for key, schema in properties.items():
-        value = builder.value(schema)
+        value = notation.value(schema)
         if value is not NOTHING:
-            slots.append((quote(key), value, key in required))
+            slots.append((notation.key(key), value, key in required))
         elif key in required:
             return NOTHING
     builder.budget.spend(3 * len(properties))
-    extras = () if case.rules is CLOSED else _Planner(case, builder).extras(list(properties))
-    return plain_object(slots, extras, builder.layout)
+    extras = (
+        () if case.rules is CLOSED else _Planner(case, builder, notation).extras(list(properties))
+    )
+    return plain_object(slots, extras, notation.layout)
 
 
 class _Planner:
-    def __init__(self, case: ObjectCase, builder: "Builder") -> None:
+    def __init__(self, case: ObjectCase, builder: "Builder", notation: Notation) -> None:
+        self._notation = notation
         self._case = case
         self._builder = builder
         self._algebra = builder.algebra
         self._shapes: dict[int, ObjectCase] = {}
         """The shapes to break, by their bits."""
+        positive = case._replace(excluded=()) if case.excluded else case
         for shape in case.excluded:
-            if not self._algebra.objects_are_apart(case, shape):
+            if not self._algebra.objects_are_apart(positive, shape):
                 self._shapes[1 << len(self._shapes)] = shape
 
     def grammar(self) -> Grammar:
-        case, builder = self._case, self._builder
+        case, builder, layout = self._case, self._builder, self._notation.layout
         declared = dict.fromkeys((*case.properties, *case.required))
         if case.rules is not CLOSED:
             for shape in self._shapes.values():
@@ -90,8 +109,8 @@ class _Planner:
             low = 0
 
         members = Members(slots, extras, sum(self._shapes), low, high)
-        ordered = OrderedObject(members, builder.layout, builder.budget).grammar()
-        return any_order_object(members, builder.layout, ordered) if builder.any_order else ordered
+        ordered = OrderedObject(members, layout, builder.budget).grammar()
+        return any_order_object(members, layout, ordered) if builder.any_order else ordered
 
     def extras(self, declared: list[str]) -> list[Extra]:
         builder = self._builder
@@ -123,7 +142,7 @@ class _Planner:
         rivals = {bit: self._value_of(shape, key) for bit, shape in self._shapes.items()}
         values = tuple(self._values(self._value_of(self._case, key), rivals))
         absent = sum(bit for bit, shape in self._shapes.items() if key in shape.required)
-        return Slot(quote(key), values, None if is_required else absent)
+        return Slot(self._notation.key(key), values, None if is_required else absent)
 
     def _value_of(self, case: ObjectCase, key: str) -> Schema:
         if case.names is not ANY and not self._builder.strings.admits(case.names, key):
@@ -150,7 +169,7 @@ class _Planner:
                     split.append((kind, breaks))
             kinds = split
         for kind, breaks in kinds:
-            if (value := self._builder.value(kind)) is not NOTHING:
+            if (value := self._notation.value(kind)) is not NOTHING:
                 yield value, breaks
 
     def _key_classes(self, names: list[Automaton | None]) -> list[_KeyClass]:
@@ -179,20 +198,20 @@ class _Planner:
         return self._algebra.all_of(*schemas)
 
     def _key(self, language: Automaton, declared: list[str]) -> Grammar:
-        strings = self._builder.strings
+        strings, notation = self._builder.strings, self._notation
         if self._case.names is ANY:
-            return strings.key(language, declared, ANY_STRING)
+            return notation.other_key(language, declared, ANY_STRING)
         options = []
         for names in strings.cases_of(self._case.names):
             if names.values is not None:
                 listed = set(strings.listed(names)).difference(declared)
-                options.append(texts(quote(key) for key in listed if accepts(language, key)))
+                options.append(texts(notation.key(key) for key in listed if accepts(language, key)))
                 continue
             allowed = strings.language(names)
             with self._builder.budget.metered():
                 allowed = intersect(language, allowed)
             if allowed:
-                options.append(strings.key(allowed, declared, names))
+                options.append(notation.other_key(allowed, declared, names))
         return either(options)
 
     def _listed_names(self) -> list[str]:
