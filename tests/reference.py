@@ -22,7 +22,7 @@ def matches(grammar, text):
     """Whether `text` is a complete match. With no tokens, markers are text and budgets are void."""
     column = Column.first(Machines(None).of(as_grammar(grammar)))
     for symbol in plain(text):
-        column = Column(column.scan(symbol, starts_token=False))
+        column = column.after(symbol, starts_token=False)
     return column.complete
 
 
@@ -38,35 +38,34 @@ class Reference:
     def can_stop(self):
         return self._column.complete
 
+    @property
+    def effort(self):
+        """The items built so far, forks included: a clock that is the same on every machine."""
+        return sum(len(column.items) for column in self._column.built.values())
+
     def allowed(self):
-        prefixes = {}
-        return {token for token in range(self.vocabulary.size) if self._allows(token, prefixes)}
+        return set(filter(self._allows, range(self.vocabulary.size)))
 
     def accept(self, token):
-        if not self._allows(token, {}):
+        if not self._allows(token):
             return False
-        if items := self._read(token, {}):
-            self._column = Column(items)
+        if seeds := self._read(token):
+            self._column = self._column.with_seeds(seeds)
         self.is_finished = token in self.vocabulary.stop_tokens and self.can_stop
         return True
 
-    def _allows(self, token, prefixes):
-        if self.is_finished:
-            return False
+    def _allows(self, token):
         stops = token in self.vocabulary.stop_tokens and self.can_stop
-        return stops or bool(self._read(token, prefixes))
+        return not self.is_finished and (stops or bool(self._read(token)))
 
-    def _read(self, token, prefixes):
+    def _read(self, token):
         """The items that survive `token`, read as a whole or as its bytes."""
-        items = self._column.scan(whole(token), starts_token=True)
-        if data := self.vocabulary.tokens[token].decode("latin-1"):
-            column = self._column
-            for end in range(1, len(data)):
-                if data[:end] not in prefixes:
-                    prefixes[data[:end]] = Column(column.scan(data[end - 1], end == 1))
-                column = prefixes[data[:end]]
-            items |= column.scan(data[-1], len(data) == 1)
-        return items
+        as_whole = self._column.after(whole(token), starts_token=True).seeds
+        data = self.vocabulary.tokens[token]
+        column = self._column
+        for position, byte in enumerate(data):
+            column = column.after(chr(byte), starts_token=position == 0)
+        return as_whole | column.seeds if data else as_whole
 
 
 def plain(text):
@@ -79,13 +78,17 @@ def whole(token):
 
 
 class Column:
-    """An Earley set. An item is `(machine, state, origin)`; the root's origin is `None`."""
+    """An Earley set. An item is `(machine, state, origin)`; the root's origin is `None`.
+
+    A column depends on its seeds alone, so equal ones are built once and remember their successors.
+    """
 
     @classmethod
     def first(cls, root):
-        return cls({(root, root.start, None)})
+        return cls(frozenset({(root, root.start, None)}), built={})
 
-    def __init__(self, seeds):
+    def __init__(self, seeds, built):
+        self.seeds, self.built, self._next = seeds, built, {}
         self.items = set(seeds)
         self.waiting = {}
         self.complete = False
@@ -107,14 +110,22 @@ class Column:
                 if item not in self.items:
                     self.items.add(item)
                     pending.append(item)
-        self.readers = [item for item in self.items if item[0].reads]
+        self._readers = [item for item in self.items if item[0].reads]
 
-    def scan(self, symbol, starts_token):
-        return {
-            (machine, after, origin)
-            for machine, state, origin in self.readers
-            for after in machine.step(state, symbol, starts_token)
-        }
+    def with_seeds(self, seeds):
+        if seeds not in self.built:
+            self.built[seeds] = Column(seeds, self.built)
+        return self.built[seeds]
+
+    def after(self, symbol, starts_token):
+        if (symbol, starts_token) not in self._next:
+            seeds = frozenset(
+                (machine, after, origin)
+                for machine, state, origin in self._readers
+                for after in machine.step(state, symbol, starts_token)
+            )
+            self._next[symbol, starts_token] = self.with_seeds(seeds)
+        return self._next[symbol, starts_token]
 
 
 class Machines:
@@ -274,21 +285,25 @@ class Chars(Machine):
 
 
 class Except(Machine):
+    """The state is the body's, and what has been written while that could still be banned."""
+
     start = (Chars.start, "")
 
     def __init__(self, node):
         self.body = Chars(node.body)
         self.banned = set(map(plain, node.banned.strings))
+        self.openings = {text[:end] for text in self.banned for end in range(len(text))}
 
     def step(self, state, symbol, starts_token):
-        return [(after, state[1] + symbol) for after in self.body.step(state[0], symbol, False)]
+        written = state[1] + symbol if state[1] in self.openings else None
+        return [(after, written) for after in self.body.step(state[0], symbol, starts_token)]
 
     def is_final(self, state):
         return self.body.is_final(state[0]) and state[1] not in self.banned
 
 
 class Text(Machine):
-    """The state is the end of the text so far, the unfinished character, and the tokens spent."""
+    """The state is the text's tail, the unfinished character, and the tokens spent."""
 
     start = ("", "", 0)
 
@@ -296,7 +311,7 @@ class Text(Machine):
         self.until = machines.marker(node.until or "")
         self.banned = [*map(machines.marker, (*node.excludes, *triggers))]
         self.banned += [self.until] if self.until else []
-        self.memory = max(map(len, self.banned), default=1)
+        self.openings = {marker[:end] for marker in self.banned for end in range(len(marker))}
         self.budget = node.max_tokens if machines.vocabulary else None
 
     def step(self, state, symbol, starts_token):
@@ -305,8 +320,10 @@ class Text(Machine):
             spent += starts_token or not spent
             if spent > self.budget and not partial:
                 return
-        tail = (tail + symbol)[-self.memory :]
+        tail += symbol
         if not any(marker in tail for marker in self.banned):
+            while tail and tail not in self.openings:  # forget what can't start a marker
+                tail = tail[1:]
             for _, _, finished in code_points(partial + symbol, "text"):
                 yield tail, "" if finished else partial + symbol, spent
 
