@@ -1,1 +1,48 @@
-"""Agents on open models whose tool calls can't be malformed."""
+"""Agents on open models whose tool calls can't be malformed.
+
+This is what an application needs to declare and run an agent. Events, messages, models, grammars
+and the engine have modules of their own, and torch is loaded only with a model that needs it.
+"""
+
+from agentgrammar.agent import Agent, RunStream
+from agentgrammar.context import RunContext
+from agentgrammar.errors import (
+    AgentGrammarError,
+    AgentRunError,
+    GrammarError,
+    LimitError,
+    ModelError,
+    ModelRetry,
+    OutputTruncated,
+    UnsupportedSchemaError,
+    UsageLimitExceeded,
+    UserError,
+)
+from agentgrammar.messages import Message
+from agentgrammar.result import RunResult
+from agentgrammar.settings import ModelSettings
+from agentgrammar.tools import Tool, tool
+from agentgrammar.usage import Usage, UsageLimits
+
+__all__ = [
+    "Agent",
+    "AgentGrammarError",
+    "AgentRunError",
+    "GrammarError",
+    "LimitError",
+    "Message",
+    "ModelError",
+    "ModelRetry",
+    "ModelSettings",
+    "OutputTruncated",
+    "RunContext",
+    "RunResult",
+    "RunStream",
+    "Tool",
+    "UnsupportedSchemaError",
+    "Usage",
+    "UsageLimitExceeded",
+    "UsageLimits",
+    "UserError",
+    "tool",
+]

@@ -1,8 +1,15 @@
 """Every error that agentgrammar raises.
 
 `UserError` and its children are the developer's mistakes. Each message names the culprit and,
-where there is one, the remedy.
+where there is one, the remedy. `AgentRunError` and its children are runs that failed, and
+`ModelRetry` is a signal from a tool.
 """
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentgrammar.messages import Message
 
 
 class AgentGrammarError(Exception):
@@ -32,3 +39,32 @@ class UnsupportedSchemaError(GrammarError):
 
 class LimitError(GrammarError):
     """A grammar needs more than one of the documented limits allows."""
+
+
+class AgentRunError(AgentGrammarError):
+    """A run failed. If a tool's exception ended it, that exception is the `__cause__`."""
+
+    def __init__(self, message: str, messages: Iterable["Message"] = ()) -> None:
+        super().__init__(message)
+        self.messages = list(messages)
+        """The conversation so far, with a result for every call, so a new run can take it up."""
+
+
+class UsageLimitExceeded(AgentRunError):
+    """The run couldn't answer within its `UsageLimits`."""
+
+
+class OutputTruncated(AgentRunError):
+    """A turn ran out of tokens. The call that was being written, if any, did not run."""
+
+
+class ModelError(AgentRunError):
+    """The model couldn't take the prompt, failed, or wrote what the grammar forbids."""
+
+
+class ModelRetry(AgentGrammarError):
+    """Raise it in a tool to send `message` to the model and ask for another try."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message

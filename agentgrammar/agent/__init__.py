@@ -1,0 +1,9 @@
+"""The loop: ask the model for a turn, run the tools that it calls, and repeat until it answers.
+
+`agent.py` is the surface, `run.py` the loop, and `calls.py` the execution of one turn's calls.
+"""
+
+from agentgrammar.agent.agent import Agent
+from agentgrammar.agent.stream import RunStream
+
+__all__ = ["Agent", "RunStream"]

@@ -1,0 +1,88 @@
+"""What a run allows next: which tools, how many calls, how many tokens, how many more failures.
+
+Limits become part of the next turn's grammar wherever they can, so a run that reaches one is made
+to answer. It fails only if no turn could keep both the limit and the `tool_choice`.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from agentgrammar.agent.calls import Call
+from agentgrammar.errors import AgentRunError, UsageLimitExceeded, UserError
+from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS, ModelSettings
+from agentgrammar.tools import Tool
+from agentgrammar.usage import Usage, UsageLimits
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """The calls that one turn may make."""
+
+    tools: Sequence[Tool] = ()
+    must_call: bool = False
+    max_calls: int = 0
+
+
+def check_tool_choice(settings: ModelSettings, tools: Mapping[str, Tool]) -> None:
+    choice = settings.tool_choice
+    if choice == "required" and not tools:
+        raise UserError("tool_choice is 'required', but the agent has no tools")
+    if isinstance(choice, list | tuple) and (unknown := [n for n in choice if n not in tools]):
+        raise UserError(f"tool_choice names {unknown}, but the agent's tools are {list(tools)}")
+
+
+class Rules:
+    def __init__(self, settings: ModelSettings, limits: UsageLimits, retries: int) -> None:
+        self._choice = settings.tool_choice or "auto"
+        self._max_parallel_calls = settings.max_parallel_calls or DEFAULT_MAX_PARALLEL_CALLS
+        self._limits = limits
+        self._retries = retries
+        self._tool_failures = Counter[str]()
+        self._answer_failures = 0
+
+    def offer(self, enabled: Sequence[Tool], usage: Usage) -> Offer:
+        limits = self._limits
+        turns_left = None if limits.turns is None else limits.turns - usage.turns
+        if turns_left == 0:
+            raise UsageLimitExceeded(f"no valid answer within the limit of {limits.turns} turns")
+        max_calls = 0 if turns_left == 1 or self._choice == "none" else self._max_parallel_calls
+        if limits.tool_calls is not None:
+            max_calls = min(max_calls, limits.tool_calls - usage.tool_calls)
+        if self._choice in ("auto", "none"):
+            return Offer(enabled, False, max_calls) if max_calls else Offer()
+
+        chosen = [t for t in enabled if self._choice == "required" or t.name in self._choice]
+        if not chosen:
+            raise UserError(f"tool_choice is {self._choice!r}, but no such tool is enabled")
+        if not max_calls:
+            raise UsageLimitExceeded(
+                f"tool_choice={self._choice!r} needs a call and then an answer, "
+                f"and {limits} leaves no room for both"
+            )
+        return Offer(chosen, True, max_calls)
+
+    def token_budget(self, spent: int) -> int | None:
+        """How many more tokens the model may write. Raises if that is none."""
+        limit = self._limits.total_tokens
+        if limit is not None and spent >= limit:
+            raise UsageLimitExceeded(f"the run needs more than its limit of {limit} total_tokens")
+        return None if limit is None else limit - spent
+
+    def note_calls(self, calls: Sequence[Call]) -> None:
+        """Take in a turn's results. A tool's failures in one turn count once."""
+        if any(call.valid for call in calls):
+            self._choice = "auto"
+        failed = {call.tool.name: call for call in calls if call.outcome != "ok"}
+        for name in {call.tool.name for call in calls}.difference(failed):
+            self._tool_failures[name] = 0
+        for name, call in failed.items():
+            self._tool_failures[name] += 1
+            retries = self._retries if call.tool.retries is None else call.tool.retries
+            if self._tool_failures[name] > retries:
+                raise AgentRunError(f"tool {name!r} is out of retries ({retries}): {call.text}")
+
+    def note_invalid_answer(self, reason: str) -> None:
+        self._answer_failures += 1
+        if self._answer_failures > self._retries:
+            raise AgentRunError(f"the answer is out of retries ({self._retries}): {reason}")

@@ -1,0 +1,18 @@
+"""Hermes, Qwen2.5 and Qwen3: each call is a JSON object on its own line, in its own tag.
+
+Qwen3 may think first.
+"""
+
+from agentgrammar.dialects.dialect import CallFormat, Dialect
+
+HERMES = Dialect(
+    name="hermes",
+    calls=CallFormat(
+        trigger="<tool_call>",
+        before_name='<tool_call>\n{"name": "',
+        before_arguments='", "arguments": ',
+        after_arguments="}\n</tool_call>",
+        separator="\n",
+    ),
+    thinking="optional",
+)

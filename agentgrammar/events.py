@@ -1,0 +1,162 @@
+"""What a run reports as it goes: flat, frozen values that suit a `match` statement.
+
+A turn's text comes first, in the order that the model wrote it, then `TurnEnd`, then a
+`ToolResult` for each of its calls in the calls' order. `RunEnd` closes a run that answered.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import pydantic_core
+
+from agentgrammar.messages import Outcome
+from agentgrammar.result import RunResult
+from agentgrammar.usage import Usage
+
+__all__ = [
+    "Event",
+    "OutputDelta",
+    "RunEnd",
+    "TextDelta",
+    "ThinkingDelta",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolCallStart",
+    "ToolResult",
+    "TurnEnd",
+]
+
+# A function, because a copy of the text in each delta would make a long value quadratic.
+_TextSoFar = Callable[[], str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Event:
+    def to_json(self) -> str:
+        """One line of JSON, with `type` and the event's fields."""
+        return pydantic_core.to_json(self._payload(), inf_nan_mode="strings").decode()
+
+    def _payload(self) -> dict[str, Any]:
+        names = (field.name for field in fields(self) if not field.name.startswith("_"))
+        return {name: getattr(self, name) for name in names}
+
+
+def _parse_partial(text: str) -> Any:
+    try:
+        return pydantic_core.from_json(text, allow_partial="trailing-strings")
+    except ValueError:  # no value has begun, or a bare number or keyword is half written
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class ThinkingDelta(_Event):
+    """More of the model's reasoning."""
+
+    type: Literal["thinking_delta"] = field(default="thinking_delta", init=False, repr=False)
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta(_Event):
+    """More prose, or more of a `str` answer."""
+
+    type: Literal["text_delta"] = field(default="text_delta", init=False, repr=False)
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallStart(_Event):
+    """The model has named the tool that it is calling."""
+
+    type: Literal["tool_call_start"] = field(default="tool_call_start", init=False, repr=False)
+    tool_call_id: str
+    tool_name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta(_Event):
+    """More of a call's arguments, as JSON text."""
+
+    type: Literal["tool_call_delta"] = field(default="tool_call_delta", init=False, repr=False)
+    tool_call_id: str
+    args_delta: str
+    _so_far: _TextSoFar | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def partial_args(self) -> dict[str, Any]:
+        """The arguments up to this delta, not validated. They are parsed on each read."""
+        return _parse_partial(self._so_far() if self._so_far else self.args_delta) or {}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall(_Event):
+    """A call is complete and valid. It starts to run when the next event is asked for."""
+
+    type: Literal["tool_call"] = field(default="tool_call", init=False, repr=False)
+    tool_call_id: str
+    tool_name: str
+    args: Any
+    """A Pydantic instance with a field for each parameter, or a dict for a raw schema."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult(_Event):
+    """How a call ended."""
+
+    type: Literal["tool_result"] = field(default="tool_result", init=False, repr=False)
+    tool_call_id: str
+    tool_name: str
+    content: Any
+    """What the tool returned if the outcome is `ok`, and otherwise what the model is told."""
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class OutputDelta(_Event):
+    """More of an answer that is not a `str`, as JSON text."""
+
+    type: Literal["output_delta"] = field(default="output_delta", init=False, repr=False)
+    text: str
+    _so_far: _TextSoFar | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def partial(self) -> Any:
+        """The answer up to this delta, not validated, or `None`. It is parsed on each read."""
+        return _parse_partial(self._so_far() if self._so_far else self.text)
+
+
+@dataclass(frozen=True, slots=True)
+class TurnEnd(_Event):
+    """The model has finished a turn. Its calls may still be running."""
+
+    type: Literal["turn_end"] = field(default="turn_end", init=False, repr=False)
+    turn: Any
+    """An instance of the protocol."""
+    usage: Usage
+    """What this turn alone spent."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnd(_Event):
+    """The run has its answer."""
+
+    type: Literal["run_end"] = field(default="run_end", init=False, repr=False)
+    result: RunResult[Any]
+
+    def _payload(self) -> dict[str, Any]:
+        result = {"output": self.result.output, "usage": self.result.usage}
+        return {"type": self.type, "result": result}
+
+
+Event = (
+    ThinkingDelta
+    | TextDelta
+    | ToolCallStart
+    | ToolCallDelta
+    | ToolCall
+    | ToolResult
+    | OutputDelta
+    | TurnEnd
+    | RunEnd
+)

@@ -1,0 +1,22 @@
+"""Models: back ends that take a conversation and a grammar, and report what was written.
+
+Each is imported when it is first named, so torch and the native engine load only if they are used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from agentgrammar.models.base import Model
+
+__all__ = ["Model", "ScriptedModel", "TransformersModel"]
+
+if TYPE_CHECKING:
+    from agentgrammar.models.scripted import ScriptedModel
+    from agentgrammar.models.transformers import TransformersModel
+else:
+    _MODULES = {"ScriptedModel": "scripted", "TransformersModel": "transformers"}
+
+    def __getattr__(name: str) -> type[Model]:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,34 @@
+"""The outcome of a run that answered.
+
+A run that failed raises `AgentRunError`, which carries its messages instead.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from agentgrammar.messages import Message
+from agentgrammar.usage import Usage
+
+Output_co = TypeVar("Output_co", covariant=True, default=str)
+
+
+@dataclass(frozen=True)
+class RunResult(Generic[Output_co]):
+    """The answer, what it cost, and the conversation that led to it."""
+
+    output: Output_co
+    usage: Usage
+    turns: list[Any] = field(repr=False)
+    """What the model wrote in each turn, as instances of the protocol."""
+    _history: tuple[Message, ...] = field(repr=False)
+    _added: tuple[Message, ...] = field(repr=False)
+
+    def all_messages(self) -> list[Message]:
+        """The whole conversation. Pass it as `message_history=` to go on with it."""
+        return [*self._history, *self._added]
+
+    def new_messages(self) -> list[Message]:
+        """What this run added, from its prompt on."""
+        return list(self._added)

@@ -1,0 +1,58 @@
+"""How a model takes its turns: budgets, sampling, and which tools it must or may call.
+
+Every field is optional. A run's settings override its agent's, field by field.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Final, Literal
+
+from agentgrammar.checks import check_count, check_number
+from agentgrammar.errors import UserError
+
+DEFAULT_MAX_TOKENS: Final = 4096
+DEFAULT_MAX_PARALLEL_CALLS: Final = 16
+
+ToolChoice = Literal["auto", "required", "none"] | list[str] | tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSettings:
+    """Token counts are for one turn. Unset sampling fields follow the model's generation config."""
+
+    max_tokens: int | None = None
+    """A turn that needs more is cut off, and the run fails with `OutputTruncated`."""
+    thinking_tokens: int | None = None
+    """When they are spent, the thinking is closed and the turn goes on."""
+    temperature: float | None = None
+    """0 takes the likeliest token that the grammar allows."""
+    top_p: float | None = None
+    top_k: int | None = None
+    """0 keeps every token."""
+    seed: int | None = None
+    tool_choice: ToolChoice | None = None
+    """`"required"` or a list of names forces a call until the run has made one."""
+    max_parallel_calls: int | None = None
+    """The most calls in one turn."""
+
+    def __post_init__(self) -> None:
+        check_count("max_tokens", self.max_tokens, least=1)
+        check_count("thinking_tokens", self.thinking_tokens, least=0)
+        check_number("temperature", self.temperature, allow_zero=True)
+        check_number("top_p", self.top_p, most=1)
+        check_count("top_k", self.top_k, least=0)
+        check_count("seed", self.seed, least=0)
+        check_count("max_parallel_calls", self.max_parallel_calls, least=1)
+        if self.tool_choice not in (None, "auto", "required", "none"):
+            _check_names(self.tool_choice)
+
+
+def _check_names(names: object) -> None:
+    if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
+        raise UserError(
+            f"tool_choice must be 'auto', 'required', 'none' or a list of tool names, not {names!r}"
+        )
+
+
+def merged(base: ModelSettings, overrides: ModelSettings) -> ModelSettings:
+    values = {field.name: getattr(overrides, field.name) for field in fields(overrides)}
+    return replace(base, **{name: value for name, value in values.items() if value is not None})

@@ -1,0 +1,210 @@
+"""`Tool` and the `@tool` decorator.
+
+A tool stands in for its function: it can still be called, and on a class it binds like a method.
+"""
+
+import copy
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import Any, Concatenate, Generic, Self, overload
+
+from typing_extensions import ParamSpec, TypeVar
+
+from agentgrammar.checks import check_count, check_number
+from agentgrammar.context import RunContext
+from agentgrammar.errors import UnsupportedSchemaError, UserError
+from agentgrammar.tools.introspection import introspect
+from agentgrammar.tools.parameters import Parameters, RawParameters, TypedParameters
+
+P = ParamSpec("P", default=...)
+Rest = ParamSpec("Rest")
+R = TypeVar("R", default=Any)
+
+Enabled = bool | Callable[[RunContext[Any]], bool | Awaitable[bool]]
+
+# Dialects write a name as it is, so it can't hold their quotes, brackets or spaces.
+_NAME = re.compile(r"[\w.:/-]+")
+
+
+class Tool(Generic[P, R]):
+    """A function that a model may call. Make one with `@tool` or `Tool.from_schema`."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        parameters: Parameters,
+        *,
+        name: str,
+        description: str,
+        timeout: float | None = None,
+        retries: int | None = None,
+        enabled: Enabled = True,
+        takes_context: bool = False,
+        lacks_self: bool = False,
+    ) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise UserError("its name may hold only letters, digits and _ . : / -; pass name=")
+        if not isinstance(description, str):
+            raise UserError(f"its description must be a string, not {description!r}")
+        if not isinstance(enabled, bool) and not callable(enabled):
+            raise UserError(f"enabled must be a bool or a function of RunContext, not {enabled!r}")
+        check_number("timeout", timeout)
+        check_count("retries", retries, least=0)
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.name = name
+        self.description = description
+        self.timeout = timeout
+        self.retries = retries
+        self.enabled = enabled
+        self._parameters = parameters
+        self._takes_context = takes_context
+        self._lacks_self = lacks_self
+
+    @staticmethod
+    def from_schema(
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any],
+        function: Callable[..., R],
+        *,
+        timeout: float | None = None,
+        retries: int | None = None,
+        enabled: Enabled = True,
+    ) -> "Tool[..., R]":
+        """A tool whose arguments follow a JSON Schema. It calls `function(**arguments)`.
+
+        The grammar enforces the whole schema, or `UnsupportedSchemaError` names what it can't.
+        """
+        with _declaring(name):
+            return Tool(
+                function,
+                RawParameters(parameters, function),
+                name=name,
+                description=description,
+                timeout=timeout,
+                retries=retries,
+                enabled=enabled,
+            )
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments, as the model is shown it."""
+        return copy.deepcopy(self._parameters.schema)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Rest], R]", instance: object, owner: type | None = None
+    ) -> "Tool[Rest, R]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or not self._lacks_self:
+            return self
+        bound = copy.copy(self)
+        bound.function = MethodType(self.function, instance)
+        bound._lacks_self = False
+        update_wrapper(bound, bound.function, updated=())
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    enabled: Enabled = True,
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    enabled: Enabled = True,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    enabled: Enabled = True,
+) -> Any:
+    """Declare a function, sync or async, as a tool. Its signature and docstring give the schema.
+
+    Args:
+        name: What the model calls it. By default, the function's name.
+        description: By default, the docstring without its sections.
+        timeout: Seconds after which the model is told that the call timed out.
+        retries: How many turns in a row it may fail. By default, the agent's `retries`.
+        enabled: Whether it is on offer. A function of `RunContext` is asked before each turn.
+    """
+
+    def declare(function: Callable[..., Any]) -> Tool:
+        if isinstance(function, str):
+            raise UserError(f"a tool's name is a keyword: @tool(name={function!r})")
+        with _declaring(name or getattr(function, "__name__", repr(function))):
+            found = introspect(function)
+            return Tool(
+                function,
+                TypedParameters(found),
+                name=found.name if name is None else name,
+                description=found.description if description is None else description,
+                timeout=timeout,
+                retries=retries,
+                enabled=enabled,
+                takes_context=found.takes_context,
+                lacks_self=found.is_method,
+            )
+
+    return declare if function is None else declare(function)
+
+
+def as_tool(candidate: Callable[..., Any]) -> Tool:
+    """`candidate` as a tool that is ready to be called."""
+    declared = candidate if isinstance(candidate, Tool) else tool(candidate)
+    if declared._lacks_self:
+        raise UserError(f"tool {declared.name!r} is a method; take it from an instance")
+    return declared
+
+
+def parameters_of(tool: Tool) -> Parameters:
+    return tool._parameters
+
+
+def bind(tool: Tool, args: Any, context: RunContext[Any]) -> Callable[[], Any]:
+    """The tool's function with validated arguments filled in."""
+    positional, keywords = tool._parameters.unpack(args)
+    if tool._takes_context:
+        positional.insert(0, context)
+    return partial(tool.function, *positional, **keywords)
+
+
+@contextmanager
+def _declaring(name: str) -> Iterator[None]:
+    """Adds the tool's name to the errors of its declaration."""
+    try:
+        yield
+    except UnsupportedSchemaError as error:
+        raise UnsupportedSchemaError(f"{error.reason} (in tool {name!r})", error.path) from None
+    except UserError as error:
+        raise type(error)(f"tool {name!r}: {error}") from error.__cause__

@@ -1,0 +1,124 @@
+"""A tool's parameters: their schema and grammar, and the way from JSON back to a Python call.
+
+`TypedParameters` come from a signature, and Pydantic validates them. `RawParameters` come from a
+JSON Schema that nothing checks afterwards, so their grammar must enforce all of it.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Protocol
+
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic.fields import FieldInfo
+
+from agentgrammar.errors import ModelRetry, UserError
+from agentgrammar.grammar import Grammar, json_schema
+from agentgrammar.tools.introspection import Introspection
+from agentgrammar.tools.schemas import TypedJson
+
+_CONFIG = ConfigDict(protected_namespaces=())
+
+
+class Parameters(Protocol):
+    schema: dict[str, Any]
+    grammar: Grammar
+
+    def validate(self, text: str) -> Any:
+        """The arguments that `text` spells. Raises `ModelRetry` with what is wrong with them."""
+
+    def unpack(self, args: Any) -> tuple[list[Any], dict[str, Any]]:
+        """Validated arguments as the positional and the keyword arguments of a call."""
+
+
+class TypedParameters(TypedJson):
+    def __init__(self, function: Introspection) -> None:
+        self._parameters = function.parameters
+        self._field_names = _field_names([parameter.name for parameter in self._parameters])
+        try:
+            super().__init__(self._model(function, self._parameters))
+        except (PydanticUserError, pydantic_core.SchemaError) as error:
+            raise self._blame(function, error) from error
+
+    def unpack(self, args: Any) -> tuple[list[Any], dict[str, Any]]:
+        positional, keywords = [], {}
+        for parameter in self._parameters:
+            value = getattr(args, self._field_names[parameter.name])
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.append(value)
+            else:
+                keywords[parameter.name] = value
+        return positional, keywords
+
+    def _model(
+        self, function: Introspection, parameters: Sequence[inspect.Parameter]
+    ) -> type[BaseModel]:
+        fields: dict[str, Any] = {}
+        for parameter in parameters:
+            name = self._field_names[parameter.name]
+            annotation = parameter.annotation
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # What the signature says in a `Field` comes before the docstring.
+            own = FieldInfo.from_annotated_attribute(annotation, default)
+            description = function.parameter_descriptions.get(parameter.name)
+            if description and not own.description:
+                annotation = Annotated[annotation, Field(description=description)]
+            if name != parameter.name and not own.validation_alias:
+                annotation = Annotated[annotation, Field(alias=parameter.name)]
+            fields[name] = (annotation, default)
+        return create_model(function.name, __config__=_CONFIG, **fields)
+
+    def _blame(self, function: Introspection, error: Exception) -> UserError:
+        """Pydantic names only the type that it can't handle, so try each parameter alone."""
+        for parameter in self._parameters:
+            try:
+                TypedJson(self._model(function, [parameter]))
+            except (PydanticUserError, pydantic_core.SchemaError):
+                return UserError(
+                    f"parameter {parameter.name!r} has the type {parameter.annotation!r}, which "
+                    "Pydantic can't read from JSON; pass such objects in `deps`"
+                )
+        return UserError(str(error))
+
+
+def _field_names(names: list[str]) -> dict[str, str]:
+    """Each parameter's field. One that a Pydantic model can't hold, like `json`, gains a `_`."""
+    fields = {}
+    taken = set(names)
+    for name in names:
+        field = name
+        if name.startswith("_") or hasattr(BaseModel, name):
+            field = name.lstrip("_") or "argument"
+            while field in taken or hasattr(BaseModel, field):
+                field += "_"
+            taken.add(field)
+        fields[name] = field
+    return fields
+
+
+class RawParameters:
+    def __init__(self, schema: Mapping[str, Any], function: Callable[..., Any]) -> None:
+        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+            raise UserError("its parameters must be a JSON Schema of the type 'object'")
+        if not callable(function):
+            raise UserError(f"its function must be callable, not {type(function).__name__}")
+        self.schema = {"type": "object", **copy.deepcopy(dict(schema))}
+        self.grammar = json_schema(self.schema)
+        try:
+            self._signature: inspect.Signature | None = inspect.signature(function)
+        except ValueError:  # some builtins have none
+            self._signature = None
+
+    def validate(self, text: str) -> Any:
+        try:
+            args = pydantic_core.from_json(text)
+            # A schema allows undeclared keys unless it says otherwise. The function may not.
+            if self._signature:
+                self._signature.bind(**args)
+        except (TypeError, ValueError) as error:
+            raise ModelRetry(f"Validation failed:\n- {error}") from error
+        return args
+
+    def unpack(self, args: Any) -> tuple[list[Any], dict[str, Any]]:
+        return [], args

@@ -1,0 +1,262 @@
+"""`TransformersModel`, on SmolLM2-135M and on tiny random models that write whatever is allowed."""
+
+import asyncio
+import json
+import threading
+from datetime import date
+from typing import Annotated, Literal
+
+import jsonschema
+import pytest
+import torch
+from pydantic import BaseModel, Field
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from agentgrammar import (
+    Agent,
+    ModelError,
+    ModelSettings,
+    OutputTruncated,
+    UsageLimits,
+    UserError,
+    tool,
+)
+from agentgrammar.events import TextDelta, ThinkingDelta, ToolCall, ToolResult
+from agentgrammar.messages import AssistantMessage
+from agentgrammar.models import TransformersModel
+from tests.scripts import SMALL_MODEL, events_of, only, tokenizer_with
+
+
+class Guest(BaseModel):
+    name: Annotated[str, Field(max_length=8)]
+    age: Annotated[int, Field(ge=0, le=120)]
+
+
+@tool
+def weather(city: Literal["Paris", "Oslo"], days: Annotated[int, Field(ge=1, le=7)]) -> str:
+    """The forecast."""
+    return "sunny"
+
+
+@tool
+def book(guest: Guest, day: date) -> str:
+    """Book a room."""
+    return "booked"
+
+
+@tool
+def track(code: Annotated[str, Field(pattern=r"^[A-Z]{2}-[0-9]{3}$")], fast: bool = False) -> str:
+    """Track a parcel."""
+    return "on its way"
+
+
+TOOLS = {declared.name: declared for declared in (weather, book, track)}
+QUESTIONS = ["Weather in Oslo?", "Book Ada, 36, for 2031-05-17.", "Where is parcel AB-123?"]
+
+
+async def checked_run(model, question, **settings):
+    """One forced call and an answer, each checked against its schema by an independent oracle."""
+    agent = Agent(model, tools=TOOLS.values(), output_type=Guest, retries=0)
+    settings = ModelSettings(tool_choice="required", max_tokens=300, **settings)
+    events = await events_of(
+        agent, question, model_settings=settings, usage_limits=UsageLimits(tool_calls=1)
+    )
+    result = events[-1].result
+    first, answer = only(AssistantMessage, result.all_messages())
+    [call] = first.tool_calls
+    jsonschema.validate(json.loads(call.arguments), TOOLS[call.tool_name].parameters)
+    assert [event.tool_name for event in only(ToolCall, events)] == [call.tool_name]
+    assert [event.outcome for event in only(ToolResult, events)] == ["ok"]
+    jsonschema.validate(json.loads(answer.content), Guest.model_json_schema())
+    assert isinstance(result.output, Guest)
+    return events
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """On a busy machine, torch's threads spend longer waiting for one another than they save."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+class TestSmolLM2:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def model(cls):
+        with TransformersModel(SMALL_MODEL) as model:
+            yield model
+
+    @pytest.mark.parametrize("seed", range(len(QUESTIONS)))
+    async def test_at_a_high_temperature_every_call_and_answer_validates(self, model, seed):
+        await checked_run(model, QUESTIONS[seed], temperature=2.0, seed=seed)
+
+    async def test_both_native_tiers_serve_masks(self, model):
+        settings = ModelSettings(max_tokens=2)
+        with pytest.raises(OutputTruncated):
+            await Agent(model).run("Tell me a story.", model_settings=settings)
+        model.engine.wait()
+        assert model.engine.stats().native_fragments > 0
+        assert model.timings().model_seconds > 0
+        assert model.timings().engine_seconds > 0
+
+    def test_it_answers_in_prose_and_stops(self, model):
+        result = Agent(model).run_sync("What is the capital of France? Answer in one sentence.")
+        assert "Paris" in result.output
+
+
+def tiny_network(architecture="llama", tokenizer=None, **options):
+    tokenizer = tokenizer or tokenizer_with()
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    if architecture != "gpt2":
+        sizes.update(intermediate_size=16, num_key_value_heads=1, head_dim=8)
+    ids = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
+    # The logits are wider than the vocabulary, as many real models' are.
+    config = AutoConfig.for_model(
+        architecture, vocab_size=len(tokenizer) + 50, **sizes, **ids, **options
+    )
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+@pytest.fixture(scope="module")
+def network():
+    return tiny_network()
+
+
+@pytest.fixture(scope="module")
+def model(network):
+    with TransformersModel(network, tokenizer=tokenizer_with()) as model:
+        yield model
+
+
+@pytest.fixture
+def steps(network):
+    """The thread of each forward pass."""
+    threads = []
+    hook = network.register_forward_hook(lambda *_: threads.append(threading.current_thread()))
+    yield threads
+    hook.remove()
+
+
+async def test_a_model_that_writes_at_random_still_makes_valid_calls(model):
+    runs = [await checked_run(model, "Go.", temperature=1, seed=seed) for seed in range(8)]
+    assert len({only(ToolCall, events)[0].tool_name for events in runs}) > 1
+
+
+async def test_hermes_with_added_tokens_and_a_thinking_budget():
+    tokenizer = tokenizer_with("qwen3_thinking_2507")
+    with TransformersModel(tiny_network("qwen3", tokenizer), tokenizer=tokenizer) as model:
+        events = await checked_run(model, "Go.", temperature=1, seed=0, thinking_tokens=5)
+    assert 0 < len(only(ThinkingDelta, events)) <= 2 * 6
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"), [("gpt2", {}), ("gemma3_text", {"sliding_window": 4})]
+)
+def test_greedy_text_is_what_generate_gives(architecture, options):
+    tokenizer, network = (
+        tokenizer_with(),
+        tiny_network(architecture, initializer_range=1.0, **options),
+    )
+    question = [{"role": "user", "content": "Go."}]
+    inputs = tokenizer.apply_chat_template(
+        question, add_generation_prompt=True, return_tensors="pt"
+    )
+    expected = network.generate(**inputs, max_new_tokens=8)[0, inputs["input_ids"].shape[1] :]
+    with (
+        TransformersModel(network, tokenizer=tokenizer) as model,
+        pytest.raises(OutputTruncated, match="after 8 tokens") as caught,
+    ):
+        Agent(model).run_sync("Go.", model_settings=ModelSettings(max_tokens=8))
+    assert caught.value.messages[-1].content == tokenizer.decode(expected)
+
+
+async def test_a_seeded_run_is_the_same_alone_or_among_others(model):
+    agent = Agent(model, output_type=Guest)
+
+    async def output(seed):
+        settings = ModelSettings(temperature=1, seed=seed)
+        return (await agent.run("Go.", model_settings=settings)).output
+
+    alone = [await output(seed) for seed in range(3)]
+    assert await asyncio.gather(*map(output, range(3))) == alone
+    assert alone[0] != alone[1]
+
+
+async def drained(model):
+    """Returns once the model's thread has finished whatever it had been given."""
+    await model._on_thread(int)
+
+
+async def test_leaving_a_stream_stops_decoding_which_is_off_the_loop(model, steps):
+    async with Agent(model).stream("Go.") as events:
+        assert isinstance(await anext(events), TextDelta)
+        before = len(steps)
+    await drained(model)
+    assert len(steps) == before
+    assert threading.current_thread() not in steps
+
+
+async def test_cancelling_stops_decoding_within_a_step(model, steps):
+    task = asyncio.create_task(Agent(model).run("Go."))
+    while len(steps) < 3 and not task.done():  # noqa: ASYNC110
+        await asyncio.sleep(0.001)
+    task.cancel()
+    before = len(steps)
+    await asyncio.wait([task])
+    await drained(model)
+    assert task.cancelled()
+    assert len(steps) <= before + 1
+
+
+async def test_a_failure_reaches_the_consumer_and_leaves_the_model_usable(model, network):
+    def run_out_of_memory(*_):
+        raise torch.OutOfMemoryError("no room")
+
+    agent = Agent(model, output_type=bool)
+    with (
+        network.register_forward_hook(run_out_of_memory),
+        pytest.raises(ModelError, match="OutOfMemoryError: no room"),
+    ):
+        await agent.run("Go.")
+    assert (await agent.run("Go.")).output in (True, False)
+
+
+def test_the_context_bounds_the_prompt_and_the_reply():
+    network = tiny_network(max_position_embeddings=40)
+    with TransformersModel(network, tokenizer=tokenizer_with()) as model:
+        with pytest.raises(ModelError, match=r"prompt has \d+ tokens.*holds 40") as caught:
+            Agent(model).run_sync("word " * 50)
+        assert len(caught.value.messages) == 1
+        with pytest.raises(OutputTruncated, match="context"):
+            Agent(model).run_sync("Go.")
+
+
+def test_an_agent_loads_a_folder_once_and_closing_ends_the_thread(network, tmp_path):
+    network.save_pretrained(tmp_path)
+    tokenizer_with().save_pretrained(tmp_path)
+    before = set(threading.enumerate())
+    agent = Agent(tmp_path, output_type=bool)
+    assert asyncio.run(agent.run("Go.")).output in (True, False)
+    assert agent.model.timings().model_seconds > 0
+    agent.model.close()
+    agent.model.close()
+    assert not [t for t in set(threading.enumerate()) - before if "agentgrammar" in t.name]
+    with pytest.raises(UserError, match="has been closed"):
+        agent.run_sync("Go.")
+
+
+def test_a_model_that_cannot_be_had_is_a_clear_error(network, tmp_path):
+    tokenizer = tokenizer_with()
+    for load, complaint in [
+        (lambda: TransformersModel(tmp_path / "missing"), "can't load the model"),
+        (lambda: TransformersModel(tmp_path, tokenizer=tokenizer), "can't load the model"),
+        (lambda: TransformersModel("no/such-model", local_files_only=True), "'no/such-model'"),
+        (lambda: TransformersModel(network), "needs its tokenizer="),
+        (lambda: TransformersModel(network, tokenizer=tokenizer, dtype="auto"), "dtype can't"),
+        (lambda: TransformersModel(network.model, tokenizer=tokenizer), "causal language model"),
+    ]:
+        with pytest.raises(UserError, match=complaint):
+            load()

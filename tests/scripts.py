@@ -1,0 +1,65 @@
+"""Writes scripts for `ScriptedModel`, and gathers what a run reports."""
+
+import json
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import distribution
+
+from agentgrammar.events import OutputDelta, TextDelta, ThinkingDelta, ToolCallDelta
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def call(name, /, **arguments):
+    """A call in the hermes dialect."""
+    return f"<tool_call>\n{as_json(name, arguments)}\n</tool_call>"
+
+
+def array_of_calls(*calls):
+    """Calls in the smollm dialect, each a name and its arguments."""
+    return f"<tool_call>[{', '.join(as_json(*call) for call in calls)}]</tool_call>"
+
+
+def as_json(name, arguments):
+    return json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+
+
+async def events_of(agent, prompt="Go.", **options):
+    return [event async for event in agent.stream(prompt, **options)]
+
+
+def only(kind, items):
+    return [item for item in items if isinstance(item, kind)]
+
+
+def joined(events):
+    """`events` with neighbouring deltas merged, which is all that chunking may change."""
+    merged = []
+    for event in events:
+        last = merged[-1] if merged else None
+        if type(last) is type(event) is ToolCallDelta:
+            event = replace(event, args_delta=merged.pop().args_delta + event.args_delta)
+        elif type(last) is type(event) in (TextDelta, ThinkingDelta, OutputDelta):
+            event = replace(event, text=merged.pop().text + event.text)
+        merged.append(event)
+    return merged
+
+
+def chat_templates():
+    """The real chat templates that the trl package ships, by name."""
+    folder = distribution("trl").locate_file("trl/chat_templates")
+    paths = (path for path in sorted(folder.glob("*.jinja")) if "training" not in path.stem)
+    return {path.stem: path.read_text(encoding="utf-8") for path in paths}
+
+
+@cache
+def tokenizer_with(template=None):
+    """SmolLM2's tokenizer. With another model's template, it also gains Qwen's added tokens."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
+    if template:
+        tokenizer.chat_template = chat_templates()[template]
+        tags = ("tool_call", "tool_response", "think")
+        tokenizer.add_tokens([f"<{slash}{tag}>" for tag in tags for slash in ("", "/")])
+    return tokenizer
