@@ -5,13 +5,19 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # These only lend their vocabularies and chat templates to tests and benchmarks.
 DATA_PACKAGES := llama-models mistral-common qwen-agent trl
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench replay
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/pytest $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+replay: $(VENV)/.test
+	$(BIN)/python -m benchmarks.replay $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -36,12 +36,14 @@ def llama3_for_transformers() -> Any:
     from transformers.convert_slow_tokenizer import TikTokenConverter
 
     original = llama3()
-    converter = TikTokenConverter(
+    converter = TikTokenConverter(  # type: ignore[no-untyped-call]
         str(package_file("llama-models", "llama_models/llama3/tokenizer.model")),
         pattern=original.pat_str,
         extra_special_tokens=list(original.special_tokens),
     )
-    return PreTrainedTokenizerFast(tokenizer_object=converter.converted(), eos_token="<|eot_id|>")
+    return PreTrainedTokenizerFast(  # type: ignore[no-untyped-call]
+        tokenizer_object=converter.converted(), eos_token="<|eot_id|>"
+    )
 
 
 def llama4() -> Any:
