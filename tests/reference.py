@@ -32,6 +32,7 @@ class Reference:
     def __init__(self, grammar, vocabulary):
         self.vocabulary = vocabulary
         self.is_finished = False
+        self._allowed = {}
         self._column = Column.first(Machines(vocabulary).of(as_grammar(grammar)))
 
     @property
@@ -44,7 +45,10 @@ class Reference:
         return sum(len(column.items) for column in self._column.built.values())
 
     def allowed(self):
-        return set(filter(self._allows, range(self.vocabulary.size)))
+        key = (self._column, self.is_finished)
+        if key not in self._allowed:
+            self._allowed[key] = set(filter(self._allows, range(self.vocabulary.size)))
+        return set(self._allowed[key])
 
     def accept(self, token):
         if not self._allows(token):
@@ -65,6 +69,8 @@ class Reference:
         column = self._column
         for position, byte in enumerate(data):
             column = column.after(chr(byte), starts_token=position == 0)
+            if not column.seeds:
+                break
         return as_whole | column.seeds if data else as_whole
 
 
@@ -373,14 +379,17 @@ def least_weights_to_finish(automaton):
     return least
 
 
+@cache
 def _raw(point):
     return plain(chr(point))
 
 
+@cache
 def _dumped(point):
     return json.dumps(chr(point))[1:-1]
 
 
+@cache
 def _hex(point):
     return _dumped(point) if point > 0xFFFF else f"\\u{point:04x}"
 

@@ -5,6 +5,7 @@ Set AGENTGRAMMAR_TEST_SCALE to a number above 1 for that many times as many gram
 """
 
 import os
+from dataclasses import fields
 from functools import cache
 
 import numpy as np
@@ -26,6 +27,7 @@ CONFIGURATIONS = {
     "tiny-cache": {"jit": "off", "cache_bytes": 1 << 16},
     "bounds-checked": {"jit": "off", "_switches": Switches(bounds_checks=True)},
 }
+MECHANISMS = [switch.name for switch in fields(Switches) if switch.default is True]
 
 
 @cache
@@ -75,23 +77,29 @@ def replay(engine, grammar, moves):
             assert mask, f"a dead end {where}"
 
 
-@pytest.fixture(scope="module", params=CONFIGURATIONS)
-def configuration(request):
-    options = CONFIGURATIONS[request.param]
-    return options, Engine(VOCABULARY, **options)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_masks_equal_the_reference(configuration, family):
-    options, engine = configuration
-    for number in range(round(FAMILIES[family][0] * SCALE)):
+def replay_family(engine, family, share=1.0):
+    for number in range(round(FAMILIES[family][0] * SCALE * share)):
         grammar, moves = walk(family, number)
         try:
             replay(engine, grammar, moves)
         except Exception as error:
             error.add_note(f"walk({family!r}, {number}) through {describe(grammar)}")
             raise
+
+
+@pytest.mark.parametrize("configuration", CONFIGURATIONS)
+def test_masks_equal_the_reference(configuration):
+    engine = Engine(VOCABULARY, **CONFIGURATIONS[configuration])
+    for family in FAMILIES:
+        replay_family(engine, family)
+    # Or the configuration would have tested nothing of its own.
     stats = engine.stats()
-    assert (stats.native_masks > 0) == (options["jit"] == "eager")
-    if "cache_bytes" in options:
-        assert stats.evictions > 0
+    assert (stats.native_masks > 0) == (configuration == "jit-eager")
+    assert stats.evictions > 0 or configuration != "tiny-cache"
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+def test_switching_a_mechanism_off_changes_no_mask(mechanism):
+    engine = Engine(VOCABULARY, jit="off", _switches=Switches(**{mechanism: False}))
+    for family in FAMILIES:
+        replay_family(engine, family, share=0.25)
