@@ -62,6 +62,10 @@ def reference(index: int) -> Grammar:
     return _Reference(index, str(index))
 
 
+def holds_reference(node: Grammar) -> bool:
+    return bool(node.traits & _UNTIED)
+
+
 def tie(bodies: SequenceOf[Grammar]) -> list[Grammar]:
     """The grammar of each definition, which is `NOTHING` if it can match no text.
 

@@ -259,7 +259,7 @@ class Algebra:
             self.all_of(a.names, b.names),
             low,
             high,
-            a.count_place if a.min >= b.min else b.count_place,
+            b.count_place if b.min > a.min else a.count_place or b.count_place,
             tuple({self._shapes_in(shape): shape for shape in a.excluded + b.excluded}.values()),
             a.gaps + b.gaps,
             max(a.extent, b.extent),
@@ -310,7 +310,7 @@ def unknown(gap: Gap) -> Cases:
 
 def _object_violations(case: ObjectCase) -> Iterator[ObjectCase]:
     if case.min:
-        yield ObjectCase({}, max=case.min - 1)
+        yield ObjectCase({}, max=case.min - 1, count_place=case.count_place)
     if case.max is not None:
         yield ObjectCase({}, min=case.max + 1, count_place=case.count_place)
     yield from case.excluded

@@ -103,10 +103,8 @@ class Assertions:
             try:
                 with self._budget.metered():
                     automaton = pattern_automaton(source, search=True)
-            except LimitError:
-                raise
             except GrammarError as error:
-                gaps.append(Gap(place, str(error)))
+                gaps.append(Gap(place, str(error), isinstance(error, LimitError)))
             else:
                 if automaton is not None:
                     patterns.append((automaton, schema))

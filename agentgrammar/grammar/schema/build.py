@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
 
-from agentgrammar.errors import UnsupportedSchemaError
 from agentgrammar.grammar.automaton import Automaton
-from agentgrammar.grammar.nodes import NOTHING, Grammar, Unenforced
+from agentgrammar.grammar.nodes import NOTHING, Grammar
 from agentgrammar.grammar.rules import reference, tie
 from agentgrammar.grammar.schema.arrays import array_grammar
 from agentgrammar.grammar.schema.cases import (
@@ -22,7 +21,6 @@ from agentgrammar.grammar.schema.cases import (
     ArrayCase,
     Case,
     Extent,
-    Gap,
     KeyRule,
     NumberCase,
     ObjectCase,
@@ -30,6 +28,7 @@ from agentgrammar.grammar.schema.cases import (
     StringCase,
     WordCase,
 )
+from agentgrammar.grammar.schema.gaps import Gaps
 from agentgrammar.grammar.schema.layout import Layout, either, quote, texts
 from agentgrammar.grammar.schema.limits import MAX_SCHEMA_DEPTH, too_deep
 from agentgrammar.grammar.schema.normalise import Normaliser
@@ -60,10 +59,11 @@ class Builder:
         self.any_order: Final = any_order
         self.closed: Final = closed
         """Whether a schema that lists keys or positions, and is silent on others, has no others."""
-        self.strings: Final = Strings(self.budget, self.relax)
-        self.unenforced: Final[dict[Unenforced, None]] = {}
+        gaps = Gaps(normaliser.document, self.budget, lenient=lenient)
+        self.relax: Final = gaps.relax
+        self.unenforced: Final = gaps.unenforced
+        self.strings: Final = Strings(self.budget, gaps)
         self._normaliser = normaliser
-        self._lenient = lenient
         self._built = dict(_basic_grammars(layout) if ready is None else ready)
         self._depth = 0
         self._under_way: set[Schema] = set()
@@ -117,13 +117,6 @@ class Builder:
         patterns = tuple((pattern, ANY) for rule in case.rules for pattern, _ in rule.patterns)
         rules = (*case.rules, KeyRule(patterns, NEVER)) if patterns else CLOSED
         return case._replace(properties=properties, rules=rules)
-
-    def relax(self, gap: Gap) -> None:
-        paths = self._normaliser.document.paths(gap.place)
-        if not self._lenient:
-            raise UnsupportedSchemaError(gap.reason, paths[0])
-        self.budget.spend(4 * len(paths))
-        self.unenforced.update(dict.fromkeys(Unenforced(path, gap.reason) for path in paths))
 
     def _untied(self, schemas: Sequence[Schema]) -> list[Grammar]:
         roots = [self.value(schema) for schema in schemas]

@@ -49,6 +49,7 @@ class Gap(NamedTuple):
 
     place: Place
     reason: str
+    is_limit: bool = False
 
 
 class Pattern(NamedTuple):

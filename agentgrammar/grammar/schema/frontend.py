@@ -59,6 +59,7 @@ def schema_grammar(
         normaliser = Normaliser(schema)
         builder = Builder(normaliser, layout, lenient=lenient, any_order=any_order, closed=closed)
         [grammar] = builder.build([normaliser.root])
+        normaliser.release()
     except RecursionError:
         raise too_deep() from None
     if builder.unenforced and grammar is not NOTHING:

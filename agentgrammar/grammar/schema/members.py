@@ -9,11 +9,12 @@ So just one undeclared member counts towards `min`, and just the last breaks a s
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import NamedTuple
 
-from agentgrammar.grammar.nodes import Arc, Grammar, Network
+from agentgrammar.grammar.nodes import Arc, Grammar, Network, Rule
+from agentgrammar.grammar.rules import holds_reference
 from agentgrammar.grammar.schema.layout import END, START, Layout, Parts, either, network
 from agentgrammar.grammar.schema.limits import Budget
 
@@ -21,7 +22,7 @@ from agentgrammar.grammar.schema.limits import Budget
 class Slot(NamedTuple):
     """A declared key, as it is written."""
 
-    key: str
+    key: str | Grammar
     values: tuple[tuple[Grammar, int], ...]
     """Each kind of value, with what it breaks."""
     absent: int | None
@@ -57,8 +58,27 @@ class Members(NamedTuple):
         return bits[::-1]
 
 
+def deferred_object(
+    slots: Sequence[tuple[str | Grammar, Grammar, bool]], extras: Sequence[Extra], layout: Layout
+) -> Grammar:
+    """`plain_object` in JSON, laid out when a parser reaches it. Most tools are never called."""
+    keys = [f"{key}{is_required:d}" for key, _, is_required in slots]
+    parts = [value for _, value, _ in slots]
+    for extra in extras:
+        parts += extra.key, extra.value
+    parts += [gap for gap in layout.pad if isinstance(gap, Grammar)]
+    rule = Rule(
+        f"object {len(extras)}{layout.comma[0]}{''.join(keys)}",
+        tuple(parts),
+        partial(plain_object, slots, extras, layout),
+        nullable=False,
+    )
+    # To find the recursion that has no way out, `tie` has to see the arcs.
+    return rule.body() if holds_reference(rule) else rule
+
+
 def plain_object(
-    slots: list[tuple[str, Grammar, bool]], extras: Sequence[Extra], layout: Layout
+    slots: Sequence[tuple[str | Grammar, Grammar, bool]], extras: Sequence[Extra], layout: Layout
 ) -> Grammar:
     """The common object, with nothing to break or count. A slot is `(key, value, is_required)`."""
     pad, comma, colon, (opening, closing) = layout

@@ -39,6 +39,11 @@ class Normaliser:
         self._under_way: list[Keywords] = []
         self.root: Final = self._load(raw, self.document.scope) or NEVER
 
+    def release(self) -> None:
+        """Breaks the reference cycles. Collecting them would cost a third as much as compiling."""
+        self.sources.clear()
+        self._schemas.clear()
+
     def referent(self, keywords: Keywords, keyword: str, depth: int = 0) -> Schema:
         target = self.document.follow(keywords.raw, keyword, keywords.scope)
         if target is None:

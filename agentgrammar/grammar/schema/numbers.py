@@ -1,4 +1,4 @@
-"""Build: the grammar of a number, which is one leaf.
+"""Build: the grammar of a number, as a leaf over its characters.
 
 A reader will parse the text into a double, so a spelling is allowed only if that double is valid
 too: under `exclusiveMaximum: 2` the text can't creep up to a `1.999...` that rounds to 2.
@@ -15,9 +15,10 @@ from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.nodes import Grammar
 from agentgrammar.grammar.regular import chars, complement, intersect, pattern_automaton, union
 from agentgrammar.grammar.schema.cases import Bound, Gap, Number, NumberCase
-from agentgrammar.grammar.schema.layout import texts
+from agentgrammar.grammar.schema.layout import either, texts
 from agentgrammar.grammar.schema.limits import MAX_REMAINDERS, MAX_UNIQUE_ITEMS, Budget
 from agentgrammar.grammar.schema.numerals import (
+    PLAIN_PLACES,
     Notation,
     as_decimal,
     numerals_between,
@@ -27,8 +28,7 @@ from agentgrammar.grammar.schema.numerals import (
 from agentgrammar.grammar.schema.scalars import admits_number
 
 _ANY_NUMBER: Final = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?"
-# A double keeps 15 digits, so a numeral this short that is off a step is still off it when parsed.
-_KEPT_BY_A_DOUBLE: Final = r"-?(\.?[0-9]){1,15}"
+_SHORT: Final = 16  # 15 digits, all of which a double keeps, and a point
 _WHOLE_DOUBLES: Final = 2**53
 
 
@@ -94,39 +94,47 @@ def _leaf(
 ) -> Grammar:
     if not (low or high or step or off_steps):
         return chars(pattern_automaton(_ANY_NUMBER, search=False))
-    numerals: Automaton | None = None
-    # Whole numbers are parsed exactly, so past 2**53 they have bounds of their own.
-    if is_integer or not all(_is_within(b.value, _WHOLE_DOUBLES) for b in (low, high) if b):
-        numerals = _between(_whole_bound(low, 1), _whole_bound(high, -1), "integer")
-    if not is_integer:
-        notation: Notation = "decimal" if step or off_steps else "scientific"
-        doubles = _between(_double_bound(low, 1), _double_bound(high, -1), notation)
-        numerals = union(numerals, doubles)
-    if step and not (is_integer and step == 1):
-        numerals = intersect(numerals, numerals_on(step))
-    for size in off_steps:
-        numerals = intersect(numerals, complement(numerals_on(size)))
-    if off_steps and not is_integer:
-        numerals = intersect(numerals, pattern_automaton(_KEPT_BY_A_DOUBLE, search=False))
-    return chars(numerals)
+
+    def stepped(numerals: Automaton | None) -> Automaton | None:
+        if step and not (is_integer and step == 1):
+            numerals = intersect(numerals, numerals_on(step))
+        for size in off_steps:
+            numerals = intersect(numerals, complement(numerals_on(size)))
+        return numerals
+
+    def wholes() -> Automaton | None:
+        return stepped(numerals_between(_whole_bound(low, 1), _whole_bound(high, -1), "integer"))
+
+    if is_integer:
+        return chars(wholes())
+    if step:
+        low, high = _on_step(low, step, 1), _on_step(high, step, -1)
+    notation: Notation = "decimal" if step or off_steps else "scientific"
+    doubles = stepped(numerals_between(_double_bound(low, 1), _double_bound(high, -1), notation))
+    # Whole numbers are parsed exactly. Rounding could move any other on or off a step.
+    if off_steps or (step and step.denominator == 1):
+        return either([chars(wholes()), chars(doubles, max=_SHORT)])
+    sizes = [max(bound.value, -bound.value) for bound in (low, high) if bound]
+    if any(_WHOLE_DOUBLES < size < 10**PLAIN_PLACES for size in sizes):  # such as 2**63 - 1
+        doubles = union(wholes(), doubles)
+    return chars(doubles)
 
 
 def _is_within(value: Number, limit: float) -> bool:
     return -limit < value < limit
 
 
-def _between(low: Number | None, high: Number | None, notation: Notation) -> Automaton | None:
-    if low is not None and high is not None and low > high:
-        return None
-    return numerals_between(low, high, notation)
-
-
-def _whole_bound(bound: Bound | None, inward: int) -> int | None:
-    """The nearest integer within `bound`. `inward` is 1 for a lower bound and -1 for an upper."""
+def _on_step(bound: Bound | None, step: Number, inward: int) -> Bound | None:
+    """The nearest multiple within `bound`. `inward` is 1 for a lower bound and -1 for an upper."""
     if bound is None:
         return None
-    value = bound.value * inward
-    return inward * (math.floor(value) + 1 if bound.exclusive else math.ceil(value))
+    steps = Fraction(bound.value * inward) / step
+    return Bound(inward * step * (math.floor(steps) + 1 if bound.exclusive else math.ceil(steps)))
+
+
+def _whole_bound(bound: Bound | None, inward: int) -> Number | None:
+    nearest = _on_step(bound, 1, inward)
+    return None if nearest is None else nearest.value
 
 
 def _double_bound(bound: Bound | None, inward: int) -> Number | None:

@@ -9,14 +9,19 @@ from collections.abc import Iterator
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Final, Literal, NamedTuple
 
 from agentgrammar.grammar.automaton import Automaton
-from agentgrammar.grammar.regular import determinize
+from agentgrammar.grammar.regular import accepts, determinize
 from agentgrammar.grammar.schema.cases import Number
 
 Notation = Literal["integer", "decimal", "scientific"]
 """Each includes the one before. `scientific` has one digit, not zero, before the point."""
+
+PLAIN_PLACES: Final = 24
+"""Against a bound as far out as 1e308, a number that is further from the point needs its `e`."""
 
 _BELOW: Final = -1
 _ABOVE: Final = -2
@@ -54,13 +59,33 @@ class _Side(NamedTuple):
 
 
 class _Reading(NamedTuple):
+    """A state before any `e`."""
+
     phase: str
     negative: bool = False
     exponent: int = 0
     low: int = 0
     high: int = 0
     is_short: bool = False
-    """There is one digit before the point, so an exponent may follow."""
+    """There is one digit before the point, so an `e` may follow."""
+
+
+class _Powers(NamedTuple):
+    """The state right after `e`: the powers of ten that keep the number in range."""
+
+    least: int | None
+    most: int | None
+
+
+class _Power(NamedTuple):
+    """A state in the digits of the power, which are a whole number in a range of their own."""
+
+    digits: Automaton
+    state: int
+    is_empty: bool = False
+
+
+_State = _Reading | _Powers | _Power
 
 
 @lru_cache(maxsize=256)
@@ -68,8 +93,11 @@ def numerals_between(
     low: Number | None, high: Number | None, notation: Notation
 ) -> Automaton | None:
     """The numbers from `low` to `high`, both included. A bound is a finite decimal, or `None`."""
+    if low is not None and high is not None and low > high:
+        return None
     reader = _RangeReader(low, high, notation)
-    return determinize(_Reading("start"), reader.step, reader.accepts)
+    start: _State = _Reading("start")
+    return determinize(start, reader.step, reader.accepts)
 
 
 class _RangeReader:
@@ -85,34 +113,40 @@ class _RangeReader:
         self._least = min([0, *exponents]) - 1
         self._most = max([0, *exponents]) + 1
 
-    def step(self, state: _Reading) -> Iterator[tuple[int, int, _Reading]]:
-        for char, target in self._moves(state):
-            yield ord(char), ord(char), target
+    def step(self, state: _State) -> Iterator[tuple[int, int, _State]]:
+        moves = self._moves(state) if isinstance(state, _Reading) else _power_moves(state)
+        for target, run in groupby(moves, key=itemgetter(1)):
+            points = [ord(char) for char, _ in run]
+            if points[-1] - points[0] == len(points) - 1:
+                yield points[0], points[-1], target
+            else:
+                yield from ((point, point, target) for point in points)
 
-    def accepts(self, state: _Reading) -> bool:
-        if state.phase in ("zero", "zeros"):
-            return self._has_zero
-        if state.phase in ("whole", "fraction"):
-            return self._holds(state, state.exponent)
-        if state.phase in ("up", "down"):
-            return self._holds(
-                state, 1 + (state.exponent if state.phase == "up" else -state.exponent)
-            )
+    def accepts(self, state: _State) -> bool:
+        match state:
+            case _Reading(phase="zero" | "zeros"):
+                return self._has_zero
+            case _Reading(phase="whole" | "fraction"):
+                low, high = self._sides[state.negative]
+                return (low is None or low.compare(state.exponent, state.low) >= 0) and (
+                    high is None or high.compare(state.exponent, state.high) <= 0
+                )
+            case _Power(is_empty=False):
+                return state.digits.accepting[state.state] or (
+                    state.state == 0 and accepts(state.digits, "0")
+                )
         return False
 
-    def _holds(self, state: _Reading, exponent: int) -> bool:
-        low, high = self._sides[state.negative]
-        return (low is None or low.compare(exponent, state.low) >= 0) and (
-            high is None or high.compare(exponent, state.high) <= 0
-        )
-
-    def _moves(self, state: _Reading) -> Iterator[tuple[str, _Reading]]:
+    def _moves(self, state: _Reading) -> Iterator[tuple[str, _State]]:
         phase, negative, exponent = state[:3]
+        is_scientific = self._notation == "scientific"
+        if is_scientific and abs(exponent) > PLAIN_PLACES:
+            return
         if phase == "start" and True in self._sides:
             yield "-", _Reading("sign", negative=True)
         if phase in ("start", "sign"):
             yield "0", _Reading("zero", negative)
-            yield from self._digits(state, 1, "whole", 1, self._notation == "scientific")
+            yield from self._digits(state, 1, "whole", 1, is_scientific)
         elif phase == "whole":
             yield from self._digits(state, 0, "whole", min(exponent + 1, self._most), False)
         elif phase in ("point", "fraction"):
@@ -120,48 +154,55 @@ class _RangeReader:
         elif phase in ("zero point", "zeros"):
             yield "0", _Reading("zeros", negative, max(exponent - 1, self._least))
             yield from self._digits(state, 1, "fraction", exponent, False)
-        elif phase == "e":
-            yield "+", state._replace(phase="e+")
-            yield "-", state._replace(phase="e-")
 
         if phase in ("zero", "whole") and self._notation != "integer":
             yield ".", state._replace(phase="zero point" if phase == "zero" else "point")
         if phase in ("whole", "fraction") and state.is_short:
             low, high = self._sides[negative]
-            verdicts = (
-                low.settled(state.low) if low else 0,
-                high.settled(state.high) if high else 0,
-            )
-            for letter in "eE":
-                yield letter, _Reading("e", negative, 0, *verdicts)
-        if phase in ("e", "e+", "up", "e-", "down"):
-            phase, cap = (
-                ("down", 1 - self._least) if phase in ("e-", "down") else ("up", self._most)
-            )
-            for digit in range(10):
-                power = min(10 * exponent + digit, cap)
-                yield str(digit), _Reading(phase, negative, power, state.low, state.high)
+            least = low.exponent - 1 + (low.settled(state.low) == _BELOW) if low else None
+            most = high.exponent - 1 - (state.high == _ABOVE) if high else None
+            yield from ((letter, _Powers(least, most)) for letter in "Ee")
 
     def _digits(
         self, state: _Reading, first: int, phase: str, exponent: int, is_short: bool
-    ) -> Iterator[tuple[str, _Reading]]:
+    ) -> Iterator[tuple[str, _State]]:
         """The moves on a significant digit, from `first` to 9."""
         if state.negative not in self._sides:
             return
         low, high = self._sides[state.negative]
-        if phase == "fraction" and not is_short:
-            # The exponent is final, so the digits matter only against a bound that shares it.
-            if (low and exponent < low.exponent) or (high and exponent > high.exponent):
+        if not is_short:
+            # The exponent can only grow, and the digits matter only against a bound that shares it.
+            is_final = phase == "fraction"
+            if (high and exponent > high.exponent) or (
+                low and is_final and exponent < low.exponent
+            ):
                 return
-            low = low if low and low.exponent == exponent else None
-            high = high if high and high.exponent == exponent else None
+            if low and (exponent > low.exponent):
+                low = None
+            if high and is_final and exponent < high.exponent:
+                high = None
         for digit in range(first, 10):
-            over_low = low.after(state.low, digit) if low else 0
-            over_high = high.after(state.high, digit) if high else 0
-            yield (
-                str(digit),
-                _Reading(phase, state.negative, exponent, over_low, over_high, is_short),
-            )
+            to_low = low.after(state.low, digit) if low else 0
+            to_high = high.after(state.high, digit) if high else 0
+            yield str(digit), _Reading(phase, state.negative, exponent, to_low, to_high, is_short)
+
+
+def _power_moves(state: _Powers | _Power) -> Iterator[tuple[str, _State]]:
+    if isinstance(state, _Powers):
+        least, most = state
+        down = numerals_between(max(-(most or 0), 0), None if least is None else -least, "integer")
+        if down:
+            yield "-", _Power(down, 0, is_empty=True)
+        if up := numerals_between(max(least or 0, 0), most, "integer"):
+            yield "+", _Power(up, 0, is_empty=True)
+            yield from _power_moves(_Power(up, 0))
+        return
+    for first, last, target, _ in state.digits.edges[state.state]:
+        for char in map(chr, range(first, last + 1)):
+            if char != "0" or state.state:
+                yield char, _Power(state.digits, target)
+    if state.state == 0:
+        yield "0", _Power(state.digits, 0)  # a power may have leading zeros
 
 
 def _magnitude(value: Number) -> _Magnitude | None:
@@ -208,9 +249,9 @@ def numerals_on(step: Number) -> Automaton | None:
                 target = ((remainder * 10 ** (zeros + 1) + digit) % modulus, 0, place)
             yield ord("0") + digit, ord("0") + digit, target
 
-    def accepts(state: tuple[int, int, int]) -> bool:
+    def is_multiple(state: tuple[int, int, int]) -> bool:
         remainder, zeros, place = state
         scaled: int = remainder * 10 ** (places - max(place, 0))
         return zeros == zeros_needed and scaled % modulus == 0
 
-    return determinize((0, zeros_needed, -1), moves, accepts)
+    return determinize((0, zeros_needed, -1), moves, is_multiple)

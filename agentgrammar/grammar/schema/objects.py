@@ -24,7 +24,14 @@ from agentgrammar.grammar.schema.cases import (
     StringCase,
 )
 from agentgrammar.grammar.schema.layout import Layout, either, texts
-from agentgrammar.grammar.schema.members import Extra, Members, OrderedObject, Slot, plain_object
+from agentgrammar.grammar.schema.members import (
+    Extra,
+    Members,
+    OrderedObject,
+    Slot,
+    deferred_object,
+    plain_object,
+)
 
 if TYPE_CHECKING:
     from agentgrammar.grammar.schema.build import Builder
@@ -41,7 +48,7 @@ class Notation(Protocol):
     @property
     def layout(self) -> Layout: ...
 
-    def key(self, name: str, /) -> str: ...
+    def key(self, name: str, /) -> str | Grammar: ...
 
     def other_key(self, language: Automaton, declared: list[str], lengths: StringCase) -> Grammar:
         """A key that is in `language`, is within the bounds of `lengths` and isn't `declared`."""
@@ -69,7 +76,8 @@ def object_grammar(case: ObjectCase, builder: "Builder", notation: Notation) -> 
     extras = (
         () if case.rules is CLOSED else _Planner(case, builder, notation).extras(list(properties))
     )
-    return plain_object(slots, extras, notation.layout)
+    lay_out = deferred_object if notation is builder else plain_object
+    return lay_out(slots, extras, notation.layout)
 
 
 class _Planner:
@@ -205,7 +213,9 @@ class _Planner:
         for names in strings.cases_of(self._case.names):
             if names.values is not None:
                 listed = set(strings.listed(names)).difference(declared)
-                options.append(texts(notation.key(key) for key in listed if accepts(language, key)))
+                keys = [notation.key(key) for key in sorted(listed) if accepts(language, key)]
+                options.append(texts(key for key in keys if isinstance(key, str)))
+                options += [key for key in keys if not isinstance(key, str)]
                 continue
             allowed = strings.language(names)
             with self._builder.budget.metered():

@@ -4,7 +4,7 @@ Patterns, formats and banned values are intersected over code points, before any
 bounds on the length stay counts on the one leaf that results.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import lru_cache
 
 from agentgrammar.errors import GrammarError, LimitError
@@ -23,14 +23,15 @@ from agentgrammar.grammar.regular import (
 )
 from agentgrammar.grammar.schema.cases import Gap, Pattern, Schema, StringCase, tighter
 from agentgrammar.grammar.schema.formats import format_automaton
+from agentgrammar.grammar.schema.gaps import Gaps
 from agentgrammar.grammar.schema.layout import quote, quoted, texts
 from agentgrammar.grammar.schema.limits import Budget
 
 
 class Strings:
-    def __init__(self, budget: Budget, relax: Callable[[Gap], None]) -> None:
+    def __init__(self, budget: Budget, gaps: Gaps) -> None:
         self._budget = budget
-        self._relax = relax
+        self._gaps = gaps
 
     def grammar(self, case: StringCase) -> Grammar:
         if case.values is not None:
@@ -41,11 +42,7 @@ class Strings:
         """The values of a case that lists them, less those that its patterns rule out."""
         assert case.values is not None
         self._budget.spend(len(case.values) // 2)
-        if not case.matched and not case.unmatched:
-            return list(case.values)
-        language = self.language(case)
-        self._budget.spend(sum(map(len, case.values)) // 2)
-        return [value for value in case.values if accepts(language, value)]
+        return self._matching(case, list(case.values))
 
     def contents(self, case: StringCase, encoding: Encoding) -> Grammar:
         """The text of a case that lists no values."""
@@ -73,14 +70,9 @@ class Strings:
     def language(self, case: StringCase) -> Automaton | None:
         """What the patterns and the banned values of `case` allow, at any length."""
         language: Automaton | None = ANY_TEXT
-        for patterns, wanted in ((case.matched, True), (case.unmatched, False)):
-            for pattern in patterns:
-                try:
-                    with self._budget.metered():
-                        matching = _automaton(pattern)
-                        language = intersect(language, matching if wanted else complement(matching))
-                except GrammarError as error:
-                    self._give_up(pattern, error)
+        for matching, wanted in self._tests(case):
+            with self._budget.metered():
+                language = intersect(language, matching if wanted else complement(matching))
         if case.banned:
             with self._budget.metered():
                 language = intersect(language, complement(from_strings(case.banned)))
@@ -90,7 +82,8 @@ class Strings:
         return any(
             case.min <= len(text) == tighter(case.max, len(text))
             and (case.values is None or text in case.values)
-            and accepts(self.language(case), text)
+            and text not in case.banned
+            and self._matching(case, [text])
             for case in self.cases_of(schema)
         )
 
@@ -113,7 +106,7 @@ class Strings:
         self._budget.spend(2 * len(schema.cases))
         for case in cases:
             for gap in case.gaps:
-                self._relax(gap)
+                self._gaps.relax(gap)
         return cases
 
     def key(self, language: Automaton, declared: list[str], case: StringCase) -> Grammar:
@@ -131,10 +124,26 @@ class Strings:
             allowed = intersect(language, complement(from_strings(banned)))
             return quoted(chars(allowed, "json", case.min, case.max))
 
+    def _matching(self, case: StringCase, values: list[str]) -> list[str]:
+        for matching, wanted in self._tests(case):
+            self._budget.spend(len(values) + sum(map(len, values)) // 2)
+            values = [value for value in values if accepts(matching, value) == wanted]
+        return values
+
+    def _tests(self, case: StringCase) -> Iterator[tuple[Automaton | None, bool]]:
+        """The automaton of each pattern that has one, and whether a string has to match it."""
+        for patterns, wanted in ((case.matched, True), (case.unmatched, False)):
+            for pattern in patterns:
+                try:
+                    with self._budget.metered():
+                        matching = _automaton(pattern)
+                except GrammarError as error:
+                    self._give_up(pattern, error)
+                else:
+                    yield matching, wanted
+
     def _give_up(self, pattern: Pattern, error: GrammarError) -> None:
-        if isinstance(error, LimitError):
-            raise error
-        self._relax(Gap(pattern.place, str(error)))
+        self._gaps.relax(Gap(pattern.place, str(error), isinstance(error, LimitError)))
 
 
 def _automaton(pattern: Pattern) -> Automaton | None:
