@@ -192,7 +192,8 @@ class OutlinesCore(Contender):
             schema = json.dumps(constraint.schema)
             pattern = self.library.json_schema.build_regex_from_schema(schema)
         else:
-            pattern = _as_pattern(constraint)
+            # Unanchored, it wrongly forbids some tokens that go on past a complete match.
+            pattern = f"(?:{_as_pattern(constraint)})$"
         return self.library.Index(pattern, self.vocabulary)
 
     def start(self, compiled: Any) -> Steps:
@@ -252,8 +253,7 @@ def _as_pattern(constraint: Constraint) -> str:
         case Pattern(pattern):
             return pattern
         case Choices(strings):
-            # A Rust regex prefers the first option that matches, so a prefix must come later.
-            return "|".join(map(re.escape, sorted(strings, reverse=True))).replace("\\ ", " ")
+            return "|".join(map(re.escape, strings)).replace("\\ ", " ")
     raise TypeError(f"{type(constraint).__name__} is not a regular expression")
 
 

@@ -118,20 +118,33 @@ class RandomGrammars:
     def recursive(self):
         return self.rule(self.random.randint(0, 1), labels=False)
 
+    def repeated(self):
+        """A body that tokens hold many copies of, so that a walk soon meets both bounds."""
+        body = self.random.choice(["a", "a", "ab", "é", choice(["a", "b"]), choice(["a", "aaa"])])
+        low = self.random.choice([0, 33, 33, 47])
+        counted = self.repetition(body, low, max(low, 33) + self.random.choice([0, 2, 35]))
+        return sequence(counted, self.random.choice(["", '"', "<f>"]))
+
     def counted(self):
         """Bounds that are out of any token's reach at first, and that a long walk then meets."""
         low = self.random.choice([0, 1, 7, 35, 70])
         high = self.random.choice([low + 1, low + 40, low + 40, low + 75, 100_000])
         kind = self.random.randrange(4)
         if kind == 0:
-            counted = repeat(self.any(self.random.randint(0, 1)), low, high)
+            counted = self.repetition(self.any(self.random.randint(0, 1)), low, high)
         elif kind == 1:
-            counted = repeat(self.random.choice([choice(["a", "aa", "b"]), "a", "ab"]), low, high)
+            counted = self.repetition(choice(["a", "aa", "b"]), low, high)
         elif kind == 2:
             counted = regex(self.random.choice(PATTERNS) % (low // 2, min(high // 2 + 1, 60)))
         else:
             counted = nodes.Chars(self.automaton(endless=True), self.encoding(), low, high + 3)
         return sequence(self.random.choice(["", '"']), counted, self.random.choice(["", '"', "a"]))
+
+    def repetition(self, body, low, high):
+        """`repeat` fuses a regular body into `Chars`, so the plain node is often built directly."""
+        if high == 0 or self.random.random() < 0.3:
+            return repeat(body, low, high)
+        return nodes.Repeat(sequence(body), low, high)
 
     def words(self, most=3):
         return "".join(self.random.choices(WORDS, k=self.random.randint(0, most)))
@@ -206,7 +219,7 @@ class RandomGrammars:
         return one_of(*self.parts(self.random.randint(2, 3), depth, labels))
 
     def repeat(self, depth, labels):
-        return repeat(self.any(depth, labels), *self.bounds())
+        return self.repetition(self.any(depth, labels), *self.bounds())
 
     def wrapped(self, depth, labels):
         body = self.any(depth, labels)
@@ -272,7 +285,7 @@ def describe(value):
         case nodes.Rule():
             return f"Rule({describe(value.children)}, body={_outline(value.body())})"
         case nodes.Grammar():
-            fields = type(value).__slots__ or ("children",)
+            fields = [name for name in type(value).__slots__ if name != "packed"] or ["children"]
             shown = (f"{name}={describe(getattr(value, name))}" for name in fields)
             return f"{type(value).__name__}({', '.join(shown)})"
         case Automaton():

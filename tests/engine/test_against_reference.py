@@ -19,7 +19,13 @@ from tests.engine.random_walks import record_walk
 SCALE = float(os.environ.get("AGENTGRAMMAR_TEST_SCALE", "1"))
 
 # By the method of `RandomGrammars`: how many grammars, and how many moves through each.
-FAMILIES = {"nested": (60, 25), "tagged": (25, 40), "recursive": (16, 20), "counted": (20, 70)}
+FAMILIES = {
+    "nested": (56, 25),
+    "tagged": (25, 40),
+    "recursive": (16, 20),
+    "counted": (16, 70),
+    "repeated": (12, 40),
+}
 
 CONFIGURATIONS = {
     "jit-off": {"jit": "off"},
