@@ -1,22 +1,14 @@
-"""Checks a caller's bitmask once, so that each fill after the first is a pointer comparison."""
+"""The bitmask that hosts give us: int32, of shape `(rows, words)`, in NumPy or a CPU tensor."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from agentgrammar.errors import UserError
 
 
-class Bitmask(NamedTuple):
-    source: Any
-    memory: memoryview  # while this is held, the source can't be resized or freed
-    rows: int
-
-
-UNSET = Bitmask(object(), memoryview(b""), 0)
-
-
-def checked_bitmask(source: Any, words: int) -> Bitmask:
+def rows_of(source: Any, words: int) -> memoryview:
+    """Its memory. While that is held, the bitmask can be neither resized nor freed."""
     array = source
     if not isinstance(source, np.ndarray):
         if not hasattr(source, "numpy"):
@@ -32,4 +24,4 @@ def checked_bitmask(source: Any, words: int) -> Bitmask:
         )
     if not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned):
         raise UserError("a bitmask must be contiguous and writable")
-    return Bitmask(source, array.data, array.size // words)
+    return memoryview(array.data)

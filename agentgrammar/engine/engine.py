@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, get_args
 
-from agentgrammar.engine.bitmask import checked_bitmask
+from agentgrammar.engine.bitmask import rows_of
 from agentgrammar.engine.kernels.matcher import fill_batch
 from agentgrammar.engine.matcher import CompiledGrammar, Matcher
 from agentgrammar.engine.preparation import prepare
@@ -94,7 +94,8 @@ class Engine:
     def fill_bitmasks(self, matchers: Sequence[Matcher], bitmask: Any) -> None:
         """Write each matcher's allowed tokens to the row of the same number, in one native call."""
         runtime = self._runtime
-        _, memory, rows = checked_bitmask(bitmask, runtime.words)
+        memory = rows_of(bitmask, runtime.words)
+        rows = memory.nbytes // (4 * runtime.words)
         matchers = list(matchers)  # which keeps them alive, whatever other threads do
         if len(matchers) > rows:
             raise UserError(f"the bitmask has {rows} rows, too few for {len(matchers)} matchers")

@@ -9,17 +9,18 @@ from typing import Any, Final, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from agentgrammar.engine.bitmask import UNSET, checked_bitmask
+from agentgrammar.engine.bitmask import rows_of
 from agentgrammar.engine.jit.library import allocate
 from agentgrammar.engine.kernels.matcher import NO_TOKEN
 from agentgrammar.engine.kernels.matcher import Matcher as Native
-from agentgrammar.engine.kernels.signals import Interruption
+from agentgrammar.engine.kernels.signals import Interruption, NoSuchRow
 from agentgrammar.engine.runtime import Runtime
 from agentgrammar.engine.vocabulary import Vocabulary
 from agentgrammar.errors import UserError
 from agentgrammar.grammar.nodes import Grammar
 
 _MOST_FORCED_BYTES: Final = 4096  # in one call; `a{1000000}` is forced all the way
+_NO_BITMASK: Final = object()
 _CONTEXT_TOKENS: Final = 4  # how far back a tokenizer is assumed to look
 
 
@@ -56,6 +57,7 @@ class Matcher:
         "_grammar",
         "_library",
         "_memory",
+        "_rows",
         "_runtime",
     )
 
@@ -65,7 +67,7 @@ class Matcher:
         self._runtime = runtime
         self._grammar = grammar
         self._epoch = 0
-        self._bitmask = UNSET
+        self._bitmask: object = _NO_BITMASK  # the last one, which needn't be checked again
         self._accept = self._library[Native.accept]
         self._fill = self._library[Native.fill]
 
@@ -77,15 +79,14 @@ class Matcher:
 
         Token `t` is bit `t % 32` of word `t // 32`. Once the matcher is finished none is allowed.
         """
-        source, memory, rows = self._bitmask
-        if source is not bitmask:
-            _, memory, rows = self._bitmask = checked_bitmask(bitmask, self._runtime.words)
-        if not 0 <= row < rows:
-            raise UserError(f"the bitmask has {rows} rows, so there is no row {row}")
+        if bitmask is not self._bitmask:
+            self._rows, self._bitmask = rows_of(bitmask, self._runtime.words), bitmask
         try:
-            self._fill(self._address, memory, row)
+            self._fill(self._address, self._rows, row)
+        except NoSuchRow:
+            raise UserError(f"the bitmask has no row {row}") from None
         except Interruption:
-            self._runtime.run([self], self._fill, self._address, memory, row)
+            self._runtime.run([self], self._fill, self._address, self._rows, row)
 
     def bitmask(self) -> NDArray[np.int32]:
         """The row that `fill_bitmask` would write, read-only and shared, so nothing is copied."""

@@ -28,7 +28,7 @@ _ENTRY_POINTS: Final[tuple[Kernel, ...]] = (
         if not name.startswith("_")
     ),
 )
-_SIGNALS: Final = tuple(signals.Interruption.__subclasses__())
+_SIGNALS: Final = (signals.NoSuchRow, *signals.Interruption.__subclasses__())
 
 _lock: Final = threading.Lock()
 

@@ -13,7 +13,7 @@ from agentgrammar.engine.lowering.structure import MOST_INLINE_CHOICES
 from agentgrammar.engine.runtime import Runtime
 from agentgrammar.grammar.nodes import Chars, Choice, Dispatch, Except, Grammar, Relaxed, Text
 
-_NODES_AT_A_TIME: Final = 4096  # of a choice's trie: about a millisecond with the GIL held
+_STEPS_AT_A_TIME: Final = 8192  # through a choice's trie: about a millisecond with the GIL held
 _YIELD_EVERY: Final = 256
 
 
@@ -31,9 +31,7 @@ def _add_circuit(runtime: Runtime, leaf: Chars | FreeText) -> None:
 
 
 def _split_choices(runtime: Runtime, choice: Choice) -> None:
-    first = 0
-    while runtime.has_room() and runtime.split_choices(choice, first, _NODES_AT_A_TIME):
-        first += _NODES_AT_A_TIME
+    while runtime.has_room() and runtime.split_choices(choice, _STEPS_AT_A_TIME):
         time.sleep(0)
 
 

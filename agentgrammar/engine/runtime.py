@@ -41,13 +41,16 @@ from agentgrammar.grammar.nodes import Chars, Choice, Grammar
 MAX_TOKEN_BYTES: Final = 2048
 """The longest token. The core recurses once for each byte of a token."""
 
+MAX_VOCABULARY_BYTES: Final = 2**24 - 1
+"""All tokens together. The nodes of their trie are numbered in 24 bits."""
+
 Jit = Literal["auto", "eager", "off"]
 T = TypeVar("T")
 
 _NEVER: Final = 2**62
-# How many trie nodes a leaf's walks may visit before it gets a circuit. For "auto" that takes about
+# How many trie nodes may be swept for a leaf before it gets a circuit. For "auto" that takes about
 # as long as compiling one does.
-_CIRCUIT_COST: Final = {"auto": 2_000_000, "eager": 0, "off": _NEVER}
+_CIRCUIT_COST: Final = {"auto": 4_000_000, "eager": 0, "off": _NEVER}
 _CIRCUIT_BYTES: Final = 32 * 1024  # its pages, and the linker's records
 
 
@@ -66,6 +69,8 @@ class Runtime:
         lengths = array("i", map(len, vocabulary.tokens))
         if max(lengths) > MAX_TOKEN_BYTES:
             raise LimitError(f"a token is longer than MAX_TOKEN_BYTES ({MAX_TOKEN_BYTES})")
+        if sum(lengths) > MAX_VOCABULARY_BYTES:
+            raise LimitError(f"the tokens exceed MAX_VOCABULARY_BYTES ({MAX_VOCABULARY_BYTES})")
         self.vocabulary = vocabulary
         self.words = -(-vocabulary.size // 32)
         self.jit = jit
@@ -156,10 +161,10 @@ class Runtime:
         """Whether there is room for work that no step has asked for yet."""
         return self.cache_bytes() < self._budget
 
-    def split_choices(self, node: Choice, first: int, count: int) -> bool:
+    def split_choices(self, node: Choice, steps: int) -> bool:
         """Work out the splits of some nodes of a choice's trie, and say whether it has more."""
         with self.lock:
-            return bool(self._call(Core.split_nodes, self.lowerer.leaf_of(node), first, count))
+            return bool(self._call(Core.split_choices, self.lowerer.leaf_of(node), steps))
 
     def counts(self) -> Counter[str]:
         """Since the engine was made."""

@@ -24,6 +24,7 @@ HAS_OPEN_TEXT: Final = 2  # free text that no tag encloses yet
 HAS_LABELS: Final = 4
 
 _NODE_BYTES: Final = 200
+_STRING_BYTES: Final = 60
 _GREATEST_SIZE: Final = 2**18
 
 Encoding = Literal["text", "json", "canonical-json"]
@@ -119,12 +120,14 @@ class Marker(Grammar):
 class Choice(Grammar):
     """One of these plain texts, of which there is at least one. It is lowered to a trie."""
 
-    __slots__ = ("strings",)
+    __slots__ = ("packed", "strings")
 
     def __init__(self, strings: Iterable[str]) -> None:
         self.strings: Final = tuple(sorted(set(strings)))
-        lengths = list(map(len, self.strings))
-        self._define(f"choice {lengths}{''.join(self.strings)}", not lengths[0])
+        self.packed: Final = b"\xff".join(map(str.encode, self.strings))
+        """The strings in UTF-8, separated by a byte that it never uses."""
+        self._define("choice " + blake2b(self.packed).hexdigest(), not self.strings[0])
+        self.size += 2 * len(self.packed) + _STRING_BYTES * len(self.strings)
 
 
 class Chars(Grammar):

@@ -216,7 +216,7 @@ class _Elements:
             self._builder.relax(Gap(place, "it can't be enforced in a list of elements"))
 
         def item(schema: Schema) -> Grammar:
-            return sequence(opening, self.value(schema), self._gap)
+            return sequence(opening, self.value(schema))
 
         if self._builder.closed and case.extent is Extent.LISTED and case.min <= len(case.prefix):
             case = case._replace(rest=NEVER)
@@ -228,7 +228,7 @@ class _Elements:
         items = repeat(item(case.rest), low, high) if high != 0 else EMPTY
         for position, schema in reversed(list(enumerate(prefix))):
             items = repeat(sequence(item(schema), items), int(position < case.min), 1)
-        return sequence(self._gap, items)
+        return self._padded(items)
 
     def _checked(self, case: Case, grammar: Grammar) -> Grammar:
         if grammar is not NOTHING:

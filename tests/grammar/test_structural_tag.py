@@ -189,8 +189,9 @@ def test_the_legacy_form_is_one_triggered_tags():
     assert matches(structural_tag(legacy), 'So <function=f>{"x": 1}</function>.')
 
 
-def test_an_exclude_need_not_be_ascii():
-    assert not matches(structural_tag({**ANY_TEXT, "excludes": ["é"]}), "café")
+def test_free_text_is_whole_characters():
+    stretches = {"type": "star", "content": {**ANY_TEXT, "excludes": ["é"]}}
+    assert not matches(structural_tag(stretches), "café")
 
 
 def test_max_chars_counts_code_points():

@@ -13,6 +13,7 @@ from agentgrammar.engine.jit.language import (
 from agentgrammar.engine.kernels.fragments import UNBOUNDED
 from agentgrammar.engine.kernels.lexicon import Lexicon
 from agentgrammar.engine.kernels.masks import Masks
+from agentgrammar.engine.kernels.sorting import Sorter
 
 
 class Options(Struct):
@@ -41,9 +42,11 @@ class Counters(Struct):
 
 class Core(Struct):
     lexicon: Lexicon
+    sorter: Sorter  # scratch space whose size depends on the vocabulary, so it is no cache
     masks: Masks
     epoch: int  # counts evictions; a matcher from an earlier one is stale
     limit: int
+    measured_at: int  # how much had been worked out when the caches last fitted the limit
 
     def load(
         self, text: View[U8], lengths: View[I32], controls: View[I32], stops: View[U32]
@@ -61,22 +64,35 @@ class Core(Struct):
         horizon = self.lexicon.longest + 1 if options.rounds_counts else UNBOUNDED
         masks.states.open(horizon, options.prunes != 0, options.remembers != 0)
         masks.sets.open(self.lexicon.width)
+        masks.store.open(masks.sets)
         splits.lexicon, splits.sets = self.lexicon, masks.sets
         splits.fragments = masks.states.parser.fragments
+        splits.sorter = self.sorter
+        self.sorter.lexicon, self.sorter.fragments = self.lexicon, splits.fragments
+        self.sorter.moves_leaf = 0
         splits.circuit_cost = options.circuit_cost
         splits.splits.resize(1)
+        masks.choice_splits.splits = splits
 
     def fragments_address(self) -> int:
         return address_of(self.masks.states.parser.fragments)
 
     def set_limit(self, limit: int) -> None:
-        self.limit = limit
+        self.limit, self.measured_at = limit, -1
+
+    def is_full(self) -> bool:
+        masks = self.masks
+        progress = masks.misses + masks.states.misses + len(masks.states.states)
+        if progress != self.measured_at and footprint(masks) > self.limit:
+            return True
+        self.measured_at = progress
+        return False
 
     def cache_bytes(self) -> int:
         return footprint(self.masks)
 
     def lexicon_bytes(self) -> int:
-        return footprint(self.lexicon)
+        return footprint(self.lexicon) + footprint(self.sorter)
 
     def read_counters(self, out: View[Counters]) -> None:
         masks, splits, states = self.masks, self.masks.splits, self.masks.states
@@ -100,13 +116,8 @@ class Core(Struct):
             lexicon.planes.build(lexicon.spellings, lexicon.size, lexicon.longest)
         leaves[leaf].circuit, leaves[leaf].circuit_asked = address, True
 
-    def split_nodes(self, number: int, first: int, count: int) -> bool:
-        """Work out the splits of some of a leaf's nodes, and say whether it has more."""
-        leaf = self.masks.states.parser.fragments.leaves[number]
-        end = min(leaf.start + first + count, leaf.end)
-        for node in range(leaf.start + first, end):
-            self.masks.splits.of(node, False)
-        return end < leaf.end
+    def split_choices(self, leaf: int, steps: int) -> bool:
+        return self.masks.choice_splits.advance(leaf, steps)
 
     def close(self) -> None:
         release(self)

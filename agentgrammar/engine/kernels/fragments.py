@@ -11,7 +11,6 @@ from agentgrammar.engine.jit.language import I32, U8, Struct, Vec, View
 
 ACCEPT = 0
 UNBOUNDED = 2**31 - 1
-CHOICE_END = 0xFF  # follows each choice; it never occurs in UTF-8
 
 # Kinds of edge. The first four read something.
 BYTES = 0
@@ -29,17 +28,18 @@ SPENDS = 4  # in budgeted text, past its start: a token that ends here is charge
 RATIONED = 8  # in budgeted text, between characters: with the budget spent it reads no more
 
 _MOST_BYTES_WITHOUT_ROW = 8
+_CHOICE_SEPARATOR = 0xFF
 
 
 class Node(Struct):
-    edges: I32  # the first of a linked list
     fragment: I32  # in a structure
     leaf: I32
-    row: I32  # where its 256 moves start, if it reads many bytes
-    distance: I32  # the least weight on a path to an accepting node
-    split: I32
-    flags: U8
-    lane: U8  # its number in the leaf's circuit, from 1
+    edges: I32 = 0  # the first of a linked list
+    row: I32 = 0  # where its 256 moves start, if it reads many bytes
+    distance: I32 = 0  # the least weight on a path to an accepting node
+    split: I32 = 0
+    flags: U8 = 0
+    lane: U8 = 0  # its number in the leaf's circuit, from 1
 
 
 class Edge(Struct):
@@ -63,9 +63,10 @@ class Leaf(Struct):
     end: I32
     greatest_distance: I32 = 0
     budgeted: bool = False
+    all_split: bool = False
     circuit_asked: bool = False
     circuit: int = 0
-    walked: int = 0  # trie nodes visited on its behalf
+    cost: int = 0  # what its splits have cost so far
 
 
 class Arc(Struct):
@@ -119,6 +120,18 @@ class Fragments(Struct):
             index = edge.next
         return 0
 
+    def literal_move(self, node: int, byte: int) -> int:
+        """In a structure: the node to which `byte` leads, if no literal ends with it. Or 0."""
+        index, target = self.nodes[node].edges, 0
+        while index:
+            edge = self.edges[index]
+            if edge.kind <= PREFIX and edge.first == byte:
+                if edge.kind == BYTES:
+                    return 0
+                target = edge.target
+            index = edge.next
+        return target
+
     def accepts(self, node: int) -> bool:
         return self.nodes[node].flags & ACCEPTING != 0
 
@@ -162,13 +175,14 @@ class Fragments(Struct):
             self._link(base + each.source, edge)
         return self._add_leaf(leaf)
 
-    def add_choices(self, text: View[U8]) -> int:
-        root = self._add_nodes(1, 0, len(self.leaves))
-        while len(text):
-            end = text.find(CHOICE_END)
-            last = self._add_prefix(root, text[:end])
+    def add_choices(self, packed: View[U8]) -> int:
+        root, start = self._add_nodes(1, 0, len(self.leaves)), 0
+        while start <= len(packed):
+            length = packed[start:].find(_CHOICE_SEPARATOR)
+            end = start + length if length >= 0 else len(packed)
+            last = self._add_prefix(root, packed[start:end])
             self.nodes[last].flags |= ACCEPTING
-            text = text[end + 1 :]
+            start = end + 1
         return self._add_leaf(Leaf(root, len(self.nodes)))
 
     def add_exclusions(self, tokens: View[I32]) -> int:
@@ -210,9 +224,9 @@ class Fragments(Struct):
             if index:
                 node = self.edges[index].target
             else:
-                child = self._add_nodes(1, self.nodes[node].fragment, self.nodes[node].leaf)
-                self._link(node, Edge(PREFIX, child, 0, byte, byte))
-                node = child
+                self.nodes.append(Node(self.nodes[node].fragment, self.nodes[node].leaf))
+                self._link(node, Edge(PREFIX, len(self.nodes) - 1, 0, byte, byte))
+                node = len(self.nodes) - 1
         return node
 
     def _add_leaf(self, leaf: Leaf) -> int:

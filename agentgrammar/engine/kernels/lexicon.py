@@ -8,12 +8,26 @@ from agentgrammar.engine.kernels.trie import Entry, Spellings, Trie
 TRIE_ROOT = 0
 
 
+class Suffix(Struct):
+    """What Aho-Corasick matching needs of a trie node, together so that it is one cache miss."""
+
+    shorter: I32  # the failure link: the longest proper suffix that is a trie node too
+    length: I32
+    is_token: bool
+    has_children: bool
+
+
 class Lexicon(Struct):
     size: int
     width: int  # the words of a bitmask
     longest: int
     spellings: Spellings
     trie: Trie
+    # The trie again, for sweeps: its nodes by depth, so that none has to wait for its parent.
+    by_depth: Vec[U32]  # the parent's place, and in the low byte the node's own byte
+    ends: Vec[I32]  # the place where each token ends; the root's, if it has no bytes
+    queue: Vec[I32]
+    suffixes: Vec[Suffix]  # by trie node
     planes: Planes  # empty until the first circuit needs them
     containing: Vec[U32]  # for each byte, a bitmask of the tokens that hold it past their first
     in_use: Vec[U32]  # a bitmask of the ordinary and the control tokens
@@ -39,9 +53,20 @@ class Lexicon(Struct):
         for token in controls:
             set_bit(self.in_use, token)
         self.trie.build(self.spellings, 0)
+        self._order_by_depth()
+        self._link_suffixes()
+        self.queue.clear()
 
     def holding(self, byte: int) -> View[U32]:
         return self.containing[byte * self.width : (byte + 1) * self.width]
+
+    def extend(self, suffix: int, byte: int) -> int:
+        """The longest trie node that a text ends in, given that for the text before `byte`."""
+        child = self.trie.child(suffix, byte)
+        while child == 0 and suffix != TRIE_ROOT:
+            suffix = self.suffixes[suffix].shorter
+            child = self.trie.child(suffix, byte)
+        return child
 
     def is_in_use(self, token: int) -> bool:
         return 0 <= token < self.size and self.in_use[token >> 5] >> (token & 31) & 1 != 0
@@ -51,3 +76,26 @@ class Lexicon(Struct):
             if stop == token:
                 return True
         return False
+
+    def _order_by_depth(self) -> None:
+        self.ends.resize(self.width * 32)
+        self.by_depth.append(0)
+        self.queue.append(TRIE_ROOT)
+        place = 0
+        for node in self.queue:
+            for entry in self.trie.ending_at(node):
+                self.ends[entry.token] = place
+            for child in range(self.trie.nodes[node].children, self.trie.nodes[node].children_end):
+                self.queue.append(child)
+                self.by_depth.append(place << 8 | self.trie.labels[child])
+            place += 1
+
+    def _link_suffixes(self) -> None:
+        trie = self.trie
+        self.suffixes.resize(len(trie.nodes))
+        for node in self.queue:
+            parent = self.suffixes[node]
+            for child in range(trie.nodes[node].children, trie.nodes[node].children_end):
+                shorter = self.extend(parent.shorter, trie.labels[child]) if node else TRIE_ROOT
+                is_token, has_children = len(trie.ending_at(child)) > 0, trie.has_children(child)
+                self.suffixes[child] = Suffix(shorter, parent.length + 1, is_token, has_children)

@@ -6,11 +6,13 @@ vocabulary's trie is descended by the bytes that they allow, so one rejected pre
 token under it.
 """
 
-from agentgrammar.engine.jit.language import I32, U32, Ref, Struct, Vec, View, trailing_zeros
+from agentgrammar.engine.jit.language import U32, Ref, Struct, Vec, View, trailing_zeros
+from agentgrammar.engine.kernels.choice_splits import ChoiceSplits
 from agentgrammar.engine.kernels.contexts import ROOT, Item
-from agentgrammar.engine.kernels.fragments import ACCEPT, ANY_TOKEN, SYMBOL, UNBOUNDED, Edge
+from agentgrammar.engine.kernels.fragments import ACCEPT, ANY_TOKEN, PREFIX, SYMBOL, Edge
 from agentgrammar.engine.kernels.lexicon import TRIE_ROOT, Lexicon
-from agentgrammar.engine.kernels.splits import Splits
+from agentgrammar.engine.kernels.mask_store import MaskStore
+from agentgrammar.engine.kernels.splits import Split, Splits
 from agentgrammar.engine.kernels.states import DEAD, States
 from agentgrammar.engine.kernels.table import MISSING, Table
 from agentgrammar.engine.kernels.token_sets import NO_TOKENS, TokenSets, clear_bit
@@ -27,7 +29,8 @@ class Masks(Struct):
     states: States
     sets: TokenSets
     splits: Splits
-    parts: Vec[I32]  # the token sets of each mask
+    choice_splits: ChoiceSplits
+    store: MaskStore
     any_token_sets: Table  # by list of exclusions
     uses_splits: bool
     skips_prefixes: bool
@@ -36,19 +39,17 @@ class Masks(Struct):
     visited: int  # trie nodes that went through the parser
 
     # What has been found for the mask in progress.
-    found_sets: Vec[I32]
+    found_sets: Vec[U32]
     found: Vec[U32]
     narrow: Vec[Item]
     words: Vec[U32]
 
     def write(self, number: int, out: View[U32]) -> None:
-        states = self.states.states
-        if states[number].mask_end and self.states.remembers:
+        if self.states.states[number].mask and self.states.remembers:
             self.hits += 1
         else:
             self._compute(number)
-        state = states[number]
-        self.sets.write_union(self.parts[state.mask_start : state.mask_end], out)
+        self.store.write(self.states.states[number].mask, out)
 
     def extends(self, at: int, state: int) -> bool:
         """Whether `state` can read the rest of some token that lies below a trie node."""
@@ -79,10 +80,7 @@ class Masks(Struct):
             self._add_narrow(
                 number if len(self.narrow) == end - start else states.intern(self.narrow)
             )
-        self.found_sets.append(self.sets.from_list(self.found))
-        start = len(self.parts)
-        self.parts.extend(self.found_sets)
-        states.states[number].mask_start, states.states[number].mask_end = start, len(self.parts)
+        states.states[number].mask = self.store.add(self.found_sets, self.found)
         self.misses += 1
 
     def _add_leaf(self, item: Item) -> bool:
@@ -92,10 +90,9 @@ class Masks(Struct):
         spent = item.room == 0 and fragments.leaves[leaf].budgeted
         if leaf == 0 or spent or not self.uses_splits:
             return False
-        number = splits.of(item.node, item.room != UNBOUNDED)
-        split = splits.splits[number]
+        split = splits.of(item.node, item.room)
         if split.uncertain != NO_TOKENS:
-            if not self._add_tails(item, item.room < split.greatest_need):
+            if not self._add_tails(item, split):
                 return False
         elif item.ban:  # an exit doesn't say which bytes led to it
             return False
@@ -103,12 +100,12 @@ class Masks(Struct):
             if item.owed <= each.weight <= item.room:
                 following = self.states.after(item.context)
                 self._descend(self.lexicon.trie, each.trie_node, following, Item(ACCEPT, ROOT))
-        self.found_sets.append(splits.within(number, item.room))
+        self.found_sets.append(splits.within(split, item.room))
         return True
 
-    def _add_tails(self, item: Item, near_bound: bool) -> bool:
+    def _add_tails(self, item: Item, split: Split) -> bool:
         states, splits = self.states, self.splits
-        split = splits.splits[states.parser.fragments.nodes[item.node].split]
+        near_bound = item.room < split.greatest_need
         candidates = self.sets.sets[split.uncertain].count
         if near_bound:
             candidates += self.sets.sets[split.accepted].count
@@ -126,7 +123,11 @@ class Masks(Struct):
 
     def _add_narrow(self, state: int) -> None:
         if self.skips_prefixes:
-            self._descend(self.lexicon.trie, TRIE_ROOT, state, Item(ACCEPT, ROOT))
+            node = self.states.literal_at(state)
+            if node:
+                self._follow_literals(TRIE_ROOT, state, node)
+            else:
+                self._descend(self.lexicon.trie, TRIE_ROOT, state, Item(ACCEPT, ROOT))
             return
         for entry in self.lexicon.trie.entries:
             reached = state
@@ -138,6 +139,25 @@ class Masks(Struct):
                     break
             if reached != DEAD:
                 self.found.append(entry.token)
+
+    def _follow_literals(self, at: int, state: int, node: int) -> None:
+        """Descend beside the literals of a structure, making states only where they end."""
+        trie, fragments = self.lexicon.trie, self.states.parser.fragments
+        index = fragments.nodes[node].edges
+        while index:
+            edge = fragments.edges[index]
+            child = trie.child(at, edge.first) if edge.kind <= PREFIX else 0
+            if child:
+                self.visited += 1
+                for entry in trie.ending_at(child):
+                    self.found.append(entry.token)
+            if child and trie.has_children(child):
+                if edge.kind == PREFIX:
+                    self._follow_literals(child, state, edge.target)
+                else:
+                    step = self.states.step(self.states.moved(state, node), edge.first)
+                    self._descend(trie, child, step >> 1, Item(ACCEPT, ROOT))
+            index = edge.next
 
     def _descend(self, trie: Trie, at: int, state: int, leaving: Item) -> None:
         """Add the tokens below a trie node that `state` can read, and `leaving` can get them to."""

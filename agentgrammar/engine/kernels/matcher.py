@@ -22,7 +22,7 @@ from agentgrammar.engine.kernels.core import Core
 from agentgrammar.engine.kernels.earley import Parser
 from agentgrammar.engine.kernels.fragments import ANY_TOKEN, SPENDS, SYMBOL
 from agentgrammar.engine.kernels.lexicon import TRIE_ROOT
-from agentgrammar.engine.kernels.signals import CacheFull, Stale
+from agentgrammar.engine.kernels.signals import CacheFull, NoSuchRow, Stale
 from agentgrammar.engine.kernels.states import DEAD, ROUNDED
 
 NO_TOKEN = -1  # a step of plain text, or the start
@@ -57,7 +57,7 @@ class Matcher(Struct):
     def state(self) -> int:
         """The state after the last step. Every operation starts here."""
         core = self.core
-        if footprint(core.masks) > core.limit:
+        if core.is_full():
             raise CacheFull(0)
         if self.epoch != core.epoch:
             raise Stale(0)
@@ -69,7 +69,7 @@ class Matcher(Struct):
     def fill(self, rows: View[U32], row: int) -> None:
         width = self.core.lexicon.width
         if not 0 <= row < len(rows) or (row + 1) * width > len(rows):
-            raise IndexError(row)
+            raise NoSuchRow(row)
         self.core.masks.write(self._live_state(), rows[row * width : (row + 1) * width])
 
     def mask_key(self) -> int:
@@ -233,6 +233,11 @@ class Matcher(Struct):
     def _run(self, state: int, text: View[U8]) -> int:
         """The fast way, through remembered steps. It gives up at one that rounds a count."""
         states = self.core.masks.states
+        node = states.literal_at(state)
+        if node:
+            while len(text) and states.parser.fragments.literal_move(node, text[0]):
+                node, text = states.parser.fragments.literal_move(node, text[0]), text[1:]
+            state = states.moved(state, node)
         for byte in text:
             if not states.allows(state, byte):
                 return DEAD

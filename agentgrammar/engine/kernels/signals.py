@@ -9,12 +9,16 @@ class Interruption(Exception):
         return int(self.args[0])
 
 
+class NoSuchRow(Exception):
+    """Not an interruption: calling again won't help."""
+
+
 class NeedsFragment(Interruption):
     """The parser has reached the fragment with this id, which isn't lowered yet."""
 
 
 class WantsCircuit(Interruption):
-    """Walks of the leaf with this id have cost as much as compiling it would."""
+    """The splits of the leaf with this id have cost as much as compiling it would."""
 
 
 class CacheFull(Interruption):

@@ -20,10 +20,14 @@ class State(Struct):
     ranks: int = 0  # in each 16 bits, how many bytes the earlier words of its set allow
     byte_count: I32 = 0
     steps: I32 = 0  # where its steps start, once it has taken one
-    mask_start: I32 = 0  # its mask, once known, is a union of these token sets
-    mask_end: I32 = 0
+    mask: I32 = 0  # once it is known
     can_stop: bool = False
     names_tokens: bool = False
+
+
+class ByteSpan(Struct):
+    first: int
+    last: int
 
 
 class States(Struct):
@@ -58,6 +62,25 @@ class States(Struct):
             self.hits += 1
             return self.steps[state.steps + rank] - 1
         return self._first_step(number, byte, rank)
+
+    def literal_at(self, state: int) -> int:
+        """The node of a state that is one item in a structure, or 0.
+
+        From there literals can be followed node by node, with no state for each of their bytes.
+        """
+        items = self.items_of(state)
+        if len(items) != 1 or self.parser.fragments.nodes[items[0].node].leaf:
+            return 0
+        return items[0].node
+
+    def moved(self, state: int, node: int) -> int:
+        """The state whose one item has gone on to `node`, within a literal."""
+        item = self.items_of(state)[0]
+        if item.node == node:
+            return state
+        self.parser.result.clear()
+        self.parser.result.append(Item(node, item.context))
+        return self.intern(self.parser.result)
 
     def after(self, context: int) -> int:
         """The state in which a leaf that was called in this context has just ended."""
@@ -100,8 +123,29 @@ class States(Struct):
                 start = len(self.steps)
                 self.steps.resize(start + state.byte_count)
                 state.steps = start
-            self.steps[state.steps + rank] = step + 1
+            alike = ByteSpan(0, 255)
+            for item in self.items_of(number):
+                self._narrow(alike, item.node, byte)
+                self._narrow(alike, item.ban, byte)
+            for index in range(rank - (byte - alike.first), rank + (alike.last - byte) + 1):
+                self.steps[state.steps + index] = step + 1
         return step
+
+    def _narrow(self, alike: ByteSpan, node: int, byte: int) -> None:
+        """Keep the bytes around `byte` that a node treats as it does `byte`: they share its step."""
+        fragments = self.parser.fragments
+        index = fragments.nodes[node].edges
+        while index:
+            edge = fragments.edges[index]
+            if edge.kind > PREFIX:
+                pass
+            elif edge.last < byte:
+                alike.first = max(alike.first, edge.last + 1)
+            elif edge.first > byte:
+                alike.last = min(alike.last, edge.first - 1)
+            else:
+                alike.first, alike.last = max(alike.first, edge.first), min(alike.last, edge.last)
+            index = edge.next
 
     def _describe(self, state: State, allowed: View[int]) -> None:
         fragments = self.parser.fragments

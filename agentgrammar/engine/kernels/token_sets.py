@@ -58,19 +58,6 @@ class TokenSets(Struct):
             count += count_ones(word)
         return self._add(TokenSet(start, count, True))
 
-    def write_union(self, numbers: View[I32], out: View[U32]) -> None:
-        base = NO_TOKENS
-        for number in numbers:
-            if self.sets[number].dense:
-                base = number
-        if base == NO_TOKENS:
-            out.zero()
-        else:
-            out.copy_from(self.contents(base))
-        for number in numbers:
-            if number != base:
-                self.add_to(number, out)
-
     def add_to(self, number: int, out: View[U32]) -> None:
         contents = self.contents(number)
         if self.sets[number].dense:
@@ -79,15 +66,6 @@ class TokenSets(Struct):
         else:
             for token in contents:
                 set_bit(out, token)
-
-    def remove_from(self, number: int, out: View[U32]) -> None:
-        contents = self.contents(number)
-        if self.sets[number].dense:
-            for index in range(len(contents)):
-                out[index] &= ~contents[index]
-        else:
-            for token in contents:
-                clear_bit(out, token)
 
     def _add(self, each: TokenSet) -> int:
         self.sets.append(each)

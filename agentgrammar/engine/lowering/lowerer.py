@@ -7,7 +7,7 @@ from array import array
 from typing import Final
 
 from agentgrammar.engine.jit.library import Library
-from agentgrammar.engine.kernels.fragments import CHOICE_END, UNBOUNDED, Fragments
+from agentgrammar.engine.kernels.fragments import UNBOUNDED, Fragments
 from agentgrammar.engine.lowering.byte_automaton import ByteAutomaton, byte_automaton
 from agentgrammar.engine.lowering.free_text import FreeText
 from agentgrammar.engine.lowering.markers import Markers
@@ -99,9 +99,7 @@ class Lowerer:
 
     def _add_leaf(self, node: Chars | FreeText | Choice) -> int:
         if isinstance(node, Choice):
-            end = bytes([CHOICE_END])
-            text = end.join(map(str.encode, node.strings)) + end
-            return int(self._library[Fragments.add_choices](self._fragments, text))
+            return int(self._library[Fragments.add_choices](self._fragments, node.packed))
         automaton = encoded(node)
         leaf = int(self._library[Fragments.add_automaton](self._fragments, *automaton.tables))
         if automaton.lanes:

@@ -20,11 +20,9 @@ class Markers:
 
     def split(self, marker: str) -> list[str | int]:
         """The marker as plain texts and the ids of control tokens."""
-        if self._spellings is None:
+        if self._spellings is None or not self._spellings.search(marker):
             return [marker]
         parts = self._spellings.split(marker)
-        if len(parts) == 1:
-            return [marker]
         return [self._controls[part] if n % 2 else part for n, part in enumerate(parts) if part]
 
     def word(self, marker: str) -> Word:

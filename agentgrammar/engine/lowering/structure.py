@@ -96,6 +96,8 @@ class Structure:
                 self._literal(node, source, target)
             case Chars() | Network():
                 self._call(node, source, target)
+            case Tag():
+                self._write_tag(node, source, target, depth + 1)
             case Exact():
                 self._literal(node.text, source, target)
             case Choice() if not self._linker.uses_tries:
@@ -121,8 +123,6 @@ class Structure:
     def _write_composite(self, node: Grammar, source: int, target: int, depth: int) -> None:
         labels = self._linker.labels
         match node:
-            case Tag():
-                self._write_tag(node, source, target, depth)
             case Sequence():
                 self._write_chain(node.children, source, target, depth)
             case OneOf():
@@ -209,7 +209,11 @@ class Structure:
             self.arcs += (EMPTY, source, target, 0, 0)
 
     def _marker(self, marker: str, source: int, target: int) -> None:
-        self._symbols(self._linker.markers.split(marker), source, target)
+        parts = self._linker.markers.split(marker)
+        if parts[0] is marker:
+            self._literal(marker, source, target)
+        else:
+            self._symbols(parts, source, target)
 
     def _symbols(self, parts: list[str | int], source: int, target: int) -> None:
         for count, part in enumerate(parts, 1):
