@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from agentgrammar.engine.bitmask import rows_of
 from agentgrammar.engine.jit.library import allocate
-from agentgrammar.engine.kernels.matcher import NO_TOKEN
+from agentgrammar.engine.kernels.lexicon import NO_TOKEN
 from agentgrammar.engine.kernels.matcher import Matcher as Native
 from agentgrammar.engine.kernels.signals import Interruption, NoSuchRow
 from agentgrammar.engine.runtime import Runtime

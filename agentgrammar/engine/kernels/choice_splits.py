@@ -7,7 +7,7 @@ the pass leaves it. The pass can be paused, so that it doesn't hold the GIL for 
 
 from agentgrammar.engine.jit.language import I32, Ref, Struct, Vec
 from agentgrammar.engine.kernels.fragments import UNBOUNDED
-from agentgrammar.engine.kernels.lexicon import TRIE_ROOT
+from agentgrammar.engine.kernels.lexicon import NO_TOKEN, SEVERAL_TOKENS, TRIE_ROOT
 from agentgrammar.engine.kernels.sorting import MOST_EXITS, Exit
 from agentgrammar.engine.kernels.splits import Splits
 
@@ -63,7 +63,7 @@ class ChoiceSplits(Struct):
         while matched != TRIE_ROOT:
             suffix = suffixes[matched]
             is_exit = suffix.has_children and fragments.accepts(node)
-            if suffix.is_token or is_exit:
+            if suffix.token != NO_TOKEN or is_exit:
                 began = self.path[len(self.path) - 1 - suffix.length]
                 self.matches.append(Match(matched, is_exit, began.matches))
                 began.matches = len(self.matches) - 1
@@ -77,8 +77,12 @@ class ChoiceSplits(Struct):
         index = frame.matches
         while index != _NONE:
             match = self.matches[index]
-            for entry in splits.lexicon.trie.ending_at(match.trie_node):
-                sorter.tokens.append(entry.token)
+            token = splits.lexicon.suffixes[match.trie_node].token
+            if token == SEVERAL_TOKENS:
+                for entry in splits.lexicon.trie.ending_at(match.trie_node):
+                    sorter.tokens.append(entry.token)
+            elif token != NO_TOKEN:
+                sorter.tokens.append(token)
             if match.is_exit:
                 sorter.exits.append(Exit(match.trie_node, 0))
             index = match.earlier

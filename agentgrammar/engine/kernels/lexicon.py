@@ -6,6 +6,8 @@ from agentgrammar.engine.kernels.token_sets import set_bit
 from agentgrammar.engine.kernels.trie import Entry, Spellings, Trie
 
 TRIE_ROOT = 0
+NO_TOKEN = -1
+SEVERAL_TOKENS = -2
 
 
 class Suffix(Struct):
@@ -13,7 +15,7 @@ class Suffix(Struct):
 
     shorter: I32  # the failure link: the longest proper suffix that is a trie node too
     length: I32
-    is_token: bool
+    token: I32  # the token that it spells, `NO_TOKEN` or `SEVERAL_TOKENS`
     has_children: bool
 
 
@@ -97,5 +99,8 @@ class Lexicon(Struct):
             parent = self.suffixes[node]
             for child in range(trie.nodes[node].children, trie.nodes[node].children_end):
                 shorter = self.extend(parent.shorter, trie.labels[child]) if node else TRIE_ROOT
-                is_token, has_children = len(trie.ending_at(child)) > 0, trie.has_children(child)
-                self.suffixes[child] = Suffix(shorter, parent.length + 1, is_token, has_children)
+                token = NO_TOKEN
+                for entry in trie.ending_at(child):
+                    token = entry.token if token == NO_TOKEN else SEVERAL_TOKENS
+                length = parent.length + 1
+                self.suffixes[child] = Suffix(shorter, length, token, trie.has_children(child))

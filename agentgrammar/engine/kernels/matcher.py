@@ -21,16 +21,15 @@ from agentgrammar.engine.kernels.contexts import ROOT, Chart, Item, normalise
 from agentgrammar.engine.kernels.core import Core
 from agentgrammar.engine.kernels.earley import Parser
 from agentgrammar.engine.kernels.fragments import ANY_TOKEN, SPENDS, SYMBOL
-from agentgrammar.engine.kernels.lexicon import TRIE_ROOT
+from agentgrammar.engine.kernels.lexicon import NO_TOKEN, TRIE_ROOT
 from agentgrammar.engine.kernels.signals import CacheFull, NoSuchRow, Stale
 from agentgrammar.engine.kernels.states import DEAD, ROUNDED
 
-NO_TOKEN = -1  # a step of plain text, or the start
 _WORK_PER_BYTE = 1000  # a long text may take this much beyond the limit of a step
 
 
 class Step(Struct):
-    token: I32
+    token: I32  # `NO_TOKEN` for plain text, and for the start
     state: I32
     text_end: int  # the text of a step without a token ends here, and starts where the last ended
     exact_end: int  # likewise for its exact items, if its state is a rounded one
