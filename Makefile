@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # These only lend their vocabularies and chat templates to tests and benchmarks.
 DATA_PACKAGES := llama-models mistral-common qwen-agent trl
 
-.PHONY: demo test lint bench replay
+.PHONY: conformance demo test lint bench replay
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
@@ -18,6 +18,9 @@ bench: $(VENV)/.bench
 
 replay: $(VENV)/.test
 	$(BIN)/python -m benchmarks.replay $(ARGS)
+
+conformance: $(VENV)/.test
+	$(BIN)/python -m benchmarks.conformance $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

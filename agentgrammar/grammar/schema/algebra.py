@@ -5,7 +5,6 @@ so combining recursive schemas comes back to a combination already seen. `inters
 and `exactly_one` do the work on cases.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
@@ -29,6 +28,7 @@ from agentgrammar.grammar.schema.cases import (
     WordCase,
     tighter,
 )
+from agentgrammar.grammar.schema.discriminators import rivals_of
 from agentgrammar.grammar.schema.limits import MAX_SCHEMA_CASES, Budget
 
 Cases = tuple[Case, ...]
@@ -137,11 +137,10 @@ class Algebra:
 
     def exactly_one(self, context: Cases, branches: Sequence[Cases]) -> Cases:
         """The values of `context` that fit just one branch."""
-        if (constants := _sole_constants(branches)) is not None:
-            return self.intersect(context, constants)
+        types = set(map(type, context))
+        branches = [tuple(case for case in branch if type(case) in types) for branch in branches]
         cases: list[Case] = []
-        for position, branch in enumerate(branches):
-            rivals = [case for i, other in enumerate(branches) if i != position for case in other]
+        for branch, rivals in zip(branches, rivals_of(branches, self._budget), strict=True):
             cases += self.subtract(self.intersect(context, branch), rivals)
             _check_growth(len(cases), len(branches))
         return tuple(cases)
@@ -280,7 +279,7 @@ class Algebra:
             case ArrayCase():
                 yield from self._array_violations(case)
             case ObjectCase():
-                yield from _object_violations(case)
+                yield from self._object_violations(case)
 
     def _array_violations(self, case: ArrayCase) -> Iterator[ArrayCase]:
         if case.min:
@@ -302,36 +301,29 @@ class Algebra:
             gap = Gap(case.unique, "a grammar can't require that two items be equal")
             yield ArrayCase(min=2, gaps=(gap,))
 
+    def _object_violations(self, case: ObjectCase) -> Iterator[ObjectCase]:
+        if case.min:
+            yield ObjectCase({}, max=case.min - 1, count_place=case.count_place)
+        if case.max is not None:
+            yield ObjectCase({}, min=case.max + 1, count_place=case.count_place)
+        yield from case.excluded
+        keys = {*case.properties, *case.required}
+        shape = case._replace(min=0, max=None, excluded=(), gaps=())
+        if case.rules or case.names is not ANY or len(keys) > 1:
+            yield ObjectCase({}, excluded=(shape,))
+        elif keys:
+            # The usual `if` tests one key. Spelled out, it prunes the cases that contradict it.
+            [key] = keys
+            value = self.value_of(case, key)
+            if value.is_flat:
+                yield ObjectCase({key: self.negate(value)}, () if case.required else (key,))
+            else:
+                yield ObjectCase({}, excluded=(shape,))
+
 
 def unknown(gap: Gap) -> Cases:
     """Any value that passes a test which no grammar can make."""
     return tuple(case._replace(gaps=(gap,)) for case in EVERYTHING)
-
-
-def _object_violations(case: ObjectCase) -> Iterator[ObjectCase]:
-    if case.min:
-        yield ObjectCase({}, max=case.min - 1, count_place=case.count_place)
-    if case.max is not None:
-        yield ObjectCase({}, min=case.max + 1, count_place=case.count_place)
-    yield from case.excluded
-    if case.properties or case.rules or case.names is not ANY or len(case.required) > 1:
-        shape = case._replace(min=0, max=None, excluded=(), gaps=())
-        yield ObjectCase({}, excluded=(shape,))
-    elif case.required:
-        yield ObjectCase({case.required[0]: NEVER})
-
-
-def _sole_constants(branches: Sequence[Cases]) -> Cases | None:
-    """For a `oneOf` of string constants, which is how long enums get titles, in linear time."""
-    counts: Counter[str] = Counter()
-    for branch in branches:
-        match branch:
-            case (StringCase(values=frozenset(values), matched=(), unmatched=(), gaps=()),):
-                counts.update(values)
-            case _:
-                return None
-    sole = frozenset(value for value, count in counts.items() if count == 1)
-    return (StringCase(values=sole),) if sole else ()
 
 
 def _distinct(cases: list[Case]) -> Cases:

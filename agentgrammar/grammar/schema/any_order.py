@@ -33,6 +33,8 @@ class _State(NamedTuple):
     """A bit for each slot."""
     extras: int
     broken: int
+    broken_for_now: int
+    """By the value of the latest undeclared member, which another may yet replace."""
 
 
 class _AnyOrder:
@@ -44,7 +46,7 @@ class _AnyOrder:
         self._breakable = members.breakable()
 
     def grammar(self) -> Grammar:
-        start = _State(0, 0, 0)
+        start = _State(0, 0, 0, 0)
         arcs: list[Arc] = [(0, (self._opening, *self._layout.pad), 2)]
         if self._can_close(start):
             arcs.append((2, (self._closing,), 1))
@@ -53,7 +55,7 @@ class _AnyOrder:
         return Network(arcs, nullable=not self._opening and self._can_close(start))
 
     def _members_after(self, state: _State) -> Grammar:
-        key = "any-order {:x} {} {:x}".format(*state)
+        key = "any-order {:x} {} {:x} {:x}".format(*state)
         return Rule(key, (self._identity,), lambda: self._expand(state), nullable=False)
 
     def _expand(self, state: _State) -> Grammar:
@@ -63,9 +65,8 @@ class _AnyOrder:
         targets = set()
         for parts, target, kind in self._moves(state):
             arcs.append((START, parts, target))
-            if target in targets or target == END:
+            if target in targets:
                 continue
-            assert isinstance(target, _State)
             targets.add(target)
             if kind not in verdicts:
                 verdicts[kind] = self._can_close(target), self._can_continue(target)
@@ -76,28 +77,25 @@ class _AnyOrder:
                 arcs.append((target, (*self._layout.comma, self._members_after(target)), END))
         return network(arcs)
 
-    def _moves(self, state: _State) -> Iterator[tuple[Parts, _State | str, Hashable]]:
+    def _moves(self, state: _State) -> Iterator[tuple[Parts, _State, Hashable]]:
         """Moves of one *kind* lead to states that have the same prospects."""
         members, layout = self._members, self._layout
+        written, extras, broken, broken_for_now = state
         for position, slot in enumerate(members.slots):
-            if not state.written >> position & 1:
+            if not written >> position & 1:
                 role = (slot.absent, *(breaks for _, breaks in slot.values))
                 for value, breaks in slot.values:
                     target = _State(
-                        state.written | 1 << position, state.extras, state.broken | breaks
+                        written | 1 << position, extras, broken | breaks, broken_for_now
                     )
                     yield (slot.key, *layout.colon, value, *layout.pad), target, (role, breaks)
-        count = 1 if members.max is None else state.extras + 1
+        count = 1 if members.max is None else extras + 1
         for extra in members.extras:
-            target = _State(state.written, count, state.broken | extra.breaks)
-            yield extra.parts(layout), target, extra.breaks
-            if extra.breaks_if_last & ~target.broken and self._can_close(
-                target._replace(broken=state.broken | extra.breaks_if_last)
-            ):
-                yield (*extra.parts(layout), self._closing), END, None
+            target = _State(written, count, broken | extra.breaks, extra.breaks_if_last)
+            yield extra.parts(layout), target, target
 
     def _can_close(self, state: _State) -> bool:
-        broken = state.broken
+        broken = state.broken | state.broken_for_now
         for position, slot in enumerate(self._members.slots):
             if not state.written >> position & 1:
                 if slot.absent is None:
@@ -128,7 +126,10 @@ class _AnyOrder:
                 later = self._breakable[position + 1]
                 ways = {way for way in onward if way[0] | later == members.goal}
         return any(
-            (added and self._is_complete(broken, declared + added, state.extras))
+            (
+                added
+                and self._is_complete(broken | state.broken_for_now, declared + added, state.extras)
+            )
             or self._extras_complete(broken, declared + added, state.extras)
             for broken, added in ways
         )

@@ -94,7 +94,7 @@ class _Counter:
                 continue
             longer = length + 1 if case.max is not None else min(length + 1, self._horizon)
             for schema, further in self._items(length, counts):
-                self._builder.budget.spend(8)
+                self._builder.budget.spend(24)
                 if (item := self._builder.value(schema)) is not NOTHING:
                     target = (longer, further)
                     arcs.append(

@@ -162,7 +162,7 @@ class Assertions:
 
     def _constants(self, keywords: Keywords, keyword: str, values: Sequence[object]) -> Cases:
         """An array or an object becomes a case like any other, so its whitespace is flexible."""
-        self._budget.spend(1 + len(values) // 2)
+        self._budget.spend(4 + len(values) // 2)
         if values and all(type(value) is str for value in values):
             return (StringCase(values=frozenset(keywords.names(keyword, values))),)
 
@@ -177,14 +177,15 @@ class Assertions:
             if value is None or isinstance(value, bool):
                 words.add(_WORDS[value])
             elif isinstance(value, int | float | Decimal):
+                self._budget.spend(2)
                 numbers.add(keywords.number(keyword, value))
             elif isinstance(value, str):
                 strings.add(keywords.text(keyword, value))
             elif isinstance(value, list | tuple):
-                self._budget.spend(2 * len(value))
+                self._budget.spend(32 * len(value))
                 cases.append(ArrayCase(tuple(map(exactly, value)), ANY, len(value), len(value)))
             elif isinstance(value, dict):
-                self._budget.spend(2 * len(value))
+                self._budget.spend(32 * len(value))
                 keys = keywords.names(keyword, list(value))
                 cases.append(ObjectCase({key: exactly(value[key]) for key in keys}, keys, CLOSED))
             else:

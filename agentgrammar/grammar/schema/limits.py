@@ -25,6 +25,7 @@ MAX_SCHEMA_MEMO_BYTES = 2**25
 """Roughly what `json_schema` keeps of its recent results."""
 
 _AUTOMATON_STEPS = 4  # to one of ours
+_SETTING_UP = 1000  # what an automaton costs however small it is, in its own steps
 
 
 class Budget:
@@ -63,11 +64,14 @@ class _Meter:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         automata.OPENED_BUDGETS.reset(self._token)
-        steps = sum(size - budget.steps for budget, size in self._opened) // _AUTOMATON_STEPS
+        steps = (
+            sum(size - budget.steps + _SETTING_UP for budget, size in self._opened)
+            // _AUTOMATON_STEPS
+        )
         if error_type is None:
             self._budget.spend(steps)
-        else:  # the error under way is the more precise one
-            self._budget.spent += steps
+        else:  # a lenient build goes on from one such error, but not from a second
+            self._budget.spent += min(steps, MAX_SCHEMA_WORK // 2)
 
 
 def too_deep(cause: str = "the schema nests") -> LimitError:

@@ -149,7 +149,7 @@ class OrderedObject:
         seen: set[Hashable] = {start, END}
         for source in pending:
             for parts, target in self._moves(source):
-                self._budget.spend(4)
+                self._budget.spend(6)
                 arcs.append((source, parts, target))
                 if target not in seen:
                     seen.add(target)

@@ -24,6 +24,7 @@ from agentgrammar.grammar.schema.resolve import Document, Place, Raw, Scope
 from agentgrammar.grammar.schema.unevaluated import restrict_unevaluated
 
 _ONLY_REF: Final = frozenset({"$ref"})
+_HOLD_MEMBERS: Final = frozenset({"properties", "patternProperties", "additionalProperties"})
 
 
 class Normaliser:
@@ -90,7 +91,8 @@ class Normaliser:
                 schema = self.referent(keywords, "$ref", depth)
             else:
                 if IN_PLACE.isdisjoint(present):
-                    schema = Schema(lambda: self.assertions.cases(keywords))
+                    is_flat = _HOLD_MEMBERS.isdisjoint(present)
+                    schema = Schema(lambda: self.assertions.cases(keywords), is_flat=is_flat)
                 else:
                     schema = Schema(lambda: self._combined(keywords), is_flat=False)
                 self.sources[schema] = keywords

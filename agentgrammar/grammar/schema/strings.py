@@ -32,6 +32,7 @@ class Strings:
     def __init__(self, budget: Budget, gaps: Gaps) -> None:
         self._budget = budget
         self._gaps = gaps
+        self._given_up: set[Pattern] = set()
 
     def grammar(self, case: StringCase) -> Grammar:
         if case.values is not None:
@@ -50,7 +51,7 @@ class Strings:
             case StringCase(matched=(), unmatched=()) if not case.banned:
                 return chars(ANY_TEXT, encoding, case.min, case.max)
             case StringCase(matched=(pattern,), unmatched=()) if not case.banned:
-                if not pattern.is_format:
+                if not pattern.is_format and pattern not in self._given_up:
                     try:
                         with self._budget.metered():
                             return pattern_grammar(
@@ -134,6 +135,8 @@ class Strings:
         """The automaton of each pattern that has one, and whether a string has to match it."""
         for patterns, wanted in ((case.matched, True), (case.unmatched, False)):
             for pattern in patterns:
+                if pattern in self._given_up:
+                    continue
                 try:
                     with self._budget.metered():
                         matching = _automaton(pattern)
@@ -144,6 +147,7 @@ class Strings:
 
     def _give_up(self, pattern: Pattern, error: GrammarError) -> None:
         self._gaps.relax(Gap(pattern.place, str(error), isinstance(error, LimitError)))
+        self._given_up.add(pattern)
 
 
 def _automaton(pattern: Pattern) -> Automaton | None:
