@@ -145,8 +145,7 @@ class RunEnd(_Event):
     result: RunResult[Any]
 
     def _payload(self) -> dict[str, Any]:
-        result = {"output": self.result.output, "usage": self.result.usage}
-        return {"type": self.type, "result": result}
+        return {"type": self.type, "output": self.result.output, "usage": self.result.usage}
 
 
 Event = (

@@ -3,6 +3,9 @@
 python examples/quickstart.py
 python examples/quickstart.py "What is 48271 times 3907?"
 python examples/quickstart.py --model Qwen/Qwen3-0.6B "How many r's are in strawberry?"
+
+The grammar makes every call valid, not wise. The default model does well when the question spells
+out the arguments, and often slips when it must work them out, as with "15% of" or "20 July 1969".
 """
 
 import argparse
@@ -10,6 +13,7 @@ import ast
 import asyncio
 import operator
 import sys
+from collections.abc import Callable
 from datetime import date
 from typing import Annotated
 
@@ -58,6 +62,7 @@ def count_letter(word: str, letter: Annotated[str, Field(min_length=1, max_lengt
 
 class Answer(BaseModel):
     number: float
+    explanation: str
 
 
 async def ask(model: Model, question: str) -> None:
@@ -98,7 +103,7 @@ def write(text: str) -> None:
     print("".join(visible), end="", flush=True)
 
 
-OPERATORS = {
+OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -131,7 +136,7 @@ def main() -> None:
         sys.exit(1)
     print(
         f"engine {timings.engine_seconds * 1000:.0f} ms, model {timings.model_seconds:.1f} s; "
-        f"{stats.native_fragments} fragments ran as native code, for {stats.native_masks} masks"
+        f"fragments as native code: {stats.native_fragments}, masks from them: {stats.native_masks}"
     )
 
 

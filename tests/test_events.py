@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from agentgrammar import Agent
-from agentgrammar.events import Event, OutputDelta, TextDelta, ToolCallDelta
+from agentgrammar.events import Event, OutputDelta, TextDelta, ToolCallDelta, ToolResult
 from agentgrammar.models import ScriptedModel
 from tests.scripts import call, events_of, only
 
@@ -48,7 +48,15 @@ async def test_json_writes_values_by_their_run_time_type():
     assert written["tool_call_delta"].keys() == {"type", "tool_call_id", "args_delta"}
     assert written["turn_end"]["turn"]["answer"] == {"value": TRIP}
     usage = dataclasses.asdict(events[-1].result.usage)
-    assert written["run_end"]["result"] == {"output": TRIP, "usage": usage}
+    assert written["run_end"] == {"type": "run_end", "output": TRIP, "usage": usage}
+
+
+async def test_a_result_with_a_lone_surrogate_can_still_be_written():
+    def listing() -> str:
+        return "a\udcff"
+
+    events = await events_of(Agent(ScriptedModel([call("listing"), ""]), tools=[listing]))
+    assert json.loads(only(ToolResult, events)[0].to_json())["content"] == "a\\udcff"
 
 
 async def test_a_partial_value_is_as_of_its_own_delta_whenever_it_is_read():

@@ -1,4 +1,4 @@
-"""The package as a whole: what importing it loads, its static types, and its manual."""
+"""The package as a whole: what importing it loads, and its manual."""
 
 import ast
 import asyncio

@@ -11,7 +11,7 @@ from tests.scripts import call
 async def test_it_prints_each_step_and_no_control_character(capsys):
     turns = [
         "<think>Hm\x1b[2J</think>" + call("days_between", start="2024-02-01", end="2024-03-01"),
-        '{"number": 29}',
+        '{"number": 29, "explanation": "Leap."}',
     ]
     await quickstart.ask(ScriptedModel(turns, chunk_size=3), "How long was it?")
     assert capsys.readouterr().out.splitlines() == [
@@ -19,8 +19,8 @@ async def test_it_prints_each_step_and_no_control_character(capsys):
         r"thinking  Hm\x1b[2J",
         'call      days_between {"start": "2024-02-01", "end": "2024-03-01"}',
         "result    29",
-        'answer    {"number": 29}',
-        "output    Answer(number=29.0)",
+        'answer    {"number": 29, "explanation": "Leap."}',
+        "output    Answer(number=29.0, explanation='Leap.')",
     ]
 
 

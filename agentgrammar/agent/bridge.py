@@ -26,12 +26,11 @@ async def in_thread(function: Callable[[], T]) -> T:
     In the loop's shared pool, a call's timeout would run while it queued, a few stuck tools would
     starve the rest, and closing the loop would wait for them.
     """
-
     thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-call")
     try:
-        # Await the job after it, since asyncio can't carry every exception across: it hangs on
-        # a `StopIteration`, and swaps a `TimeoutError` for one with no traceback.
         outcome = thread.submit(copy_context().run, function)
+        # Not `outcome` itself, since asyncio can't carry every exception across: it hangs on a
+        # `StopIteration`, and swaps a `TimeoutError` for one with no traceback.
         await asyncio.wrap_future(thread.submit(wait, [outcome]))
     finally:
         thread.shutdown(wait=False)

@@ -36,7 +36,11 @@ class Call:
     task: asyncio.Task[None] | None = None
 
     def settle(self, outcome: Outcome, content: Any) -> None:
-        self.text = content if isinstance(content, str) else _as_text(content)
+        if isinstance(content, str):
+            # A file's name may hold a lone surrogate, which neither JSON nor a terminal can take.
+            content = self.text = content.encode(errors="backslashreplace").decode()
+        else:
+            self.text = _as_text(content)
         self.outcome, self.content = outcome, content
 
     def event(self) -> ToolResult:

@@ -29,7 +29,7 @@ _QUESTION = {"role": "user", "content": "probe question"}
 _CALL = {"id": _ID, "type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
 _EXCHANGE: list[dict[str, Any]] = [
     _QUESTION,
-    {"role": "assistant", "content": "", "tool_calls": [_CALL]},
+    {"role": "assistant", "content": "", "reasoning_content": "probe", "tool_calls": [_CALL]},
     {"role": "tool", "tool_call_id": _ID, "name": _NAME, "content": _RESULT},
 ]
 _TOOL = {
@@ -74,4 +74,4 @@ def fit_dialect(render: Render, chosen: Dialect | None) -> Dialect:
         return replace(dialect, thinking="opened")
     if prompt.endswith(dialect.think_end):
         return replace(dialect, thinking="never")
-    return dialect
+    return replace(dialect, thinking="optional") if dialect.think_end in exchange else dialect

@@ -36,9 +36,11 @@ class ChatTemplate:
             )
         question = {"role": "user", "content": "probe question"}
         try:
-            self._render([question], [])
+            rendered = self._render([question], [])
         except ModelError as error:
             raise UserError(str(error)) from error.__cause__
+        if question["content"] not in rendered:  # some vision models' templates take only parts
+            raise UserError("the chat template leaves out a user's message that is plain text")
         system = {"role": "system", "content": "probe instructions"}
         self._system_role = system["content"] in (self._probe([system, question], []) or "")
         self.dialect = fit_dialect(self._probe, dialect)

@@ -9,11 +9,13 @@ from pydantic import BaseModel, ConfigDict
 
 from agentgrammar.events import ToolCall
 
+_CONFIG = ConfigDict(frozen=True, defer_build=True)  # building a schema would slow the import
+
 
 class Answer(BaseModel):
     """The agent's answer, of its `output_type`."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = _CONFIG
 
     value: Any
 
@@ -21,7 +23,7 @@ class Answer(BaseModel):
 class Turn(BaseModel):
     """One turn of the default protocol."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = _CONFIG
 
     thinking: str = ""
     text: str = ""

@@ -41,6 +41,11 @@ def test_an_unknown_format_gets_the_fallback_and_one_warning():
     assert dialect_of("llama3_1", "smollm").name == "smollm"  # and no warning, which would fail
 
 
+def test_the_fallback_thinks_as_its_template_does():
+    assert dialect_of("glm4moe", "smollm").thinking == "optional"
+    assert dialect_of("glm4_7", "smollm").thinking == "opened"
+
+
 def test_a_chosen_dialect_is_spelled_out_for_a_template_that_lacks_it():
     dialect = dialect_of("smollm2", "hermes")
     assert (dialect.name, dialect.native_tools) == ("hermes", False)

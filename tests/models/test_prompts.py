@@ -82,7 +82,8 @@ class TestSentencePieceStyle:
 
 
 @pytest.mark.parametrize(
-    ("template", "complaint"), [(None, "no chat template"), ("{% if %}", "the chat template can't")]
+    ("template", "complaint"),
+    [(None, "no chat template"), ("{% if %}", "the chat template can't"), ("Hi", "leaves out")],
 )
 def test_a_template_that_cannot_work_fails_at_once(template, complaint):
     tokenizer = copy.copy(tokenizer_with())

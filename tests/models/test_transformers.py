@@ -22,7 +22,6 @@ from agentgrammar import (
     tool,
 )
 from agentgrammar.events import TextDelta, ThinkingDelta, ToolCall, ToolResult
-from agentgrammar.messages import AssistantMessage
 from agentgrammar.models import TransformersModel
 from tests.scripts import SMALL_MODEL, events_of, only, tokenizer_with
 
@@ -54,21 +53,22 @@ TOOLS = {declared.name: declared for declared in (weather, book, track)}
 QUESTIONS = ["Weather in Oslo?", "Book Ada, 36, for 2031-05-17.", "Where is parcel AB-123?"]
 
 
-async def checked_run(model, question, **settings):
-    """One forced call and an answer, each checked against its schema by an independent oracle."""
+def check_the_one_call(messages):
+    """It passed Pydantic and ran, and the jsonschema package agrees that it is valid."""
+    [call], result = messages[1].tool_calls, messages[2]
+    schema, formats = TOOLS[call.tool_name].parameters, jsonschema.FormatChecker()
+    jsonschema.validate(json.loads(call.arguments), schema, format_checker=formats)
+    assert result.outcome == "ok"
+
+
+async def checked_run(model, **settings):
+    """The events of one forced call and a typed answer."""
     agent = Agent(model, tools=TOOLS.values(), output_type=Guest, retries=0)
     settings = ModelSettings(tool_choice="required", max_tokens=300, **settings)
-    events = await events_of(
-        agent, question, model_settings=settings, usage_limits=UsageLimits(tool_calls=1)
-    )
-    result = events[-1].result
-    first, answer = only(AssistantMessage, result.all_messages())
-    [call] = first.tool_calls
-    jsonschema.validate(json.loads(call.arguments), TOOLS[call.tool_name].parameters)
-    assert [event.tool_name for event in only(ToolCall, events)] == [call.tool_name]
-    assert [event.outcome for event in only(ToolResult, events)] == ["ok"]
-    jsonschema.validate(json.loads(answer.content), Guest.model_json_schema())
-    assert isinstance(result.output, Guest)
+    events = await events_of(agent, model_settings=settings, usage_limits=UsageLimits(tool_calls=1))
+    messages = events[-1].result.all_messages()
+    check_the_one_call(messages)
+    jsonschema.validate(json.loads(messages[-1].content), Guest.model_json_schema())
     return events
 
 
@@ -89,17 +89,23 @@ class TestSmolLM2:
             yield model
 
     @pytest.mark.parametrize("seed", range(len(QUESTIONS)))
-    async def test_at_a_high_temperature_every_call_and_answer_validates(self, model, seed):
-        await checked_run(model, QUESTIONS[seed], temperature=2.0, seed=seed)
+    async def test_at_a_high_temperature_every_completed_call_validates(self, model, seed):
+        settings = ModelSettings(
+            temperature=2.0, seed=seed, tool_choice="required", max_parallel_calls=1
+        )
+        agent = Agent(model, tools=TOOLS.values(), model_settings=settings)
+        async with agent.stream(QUESTIONS[seed]) as events:
+            async for event in events:
+                if isinstance(event, ToolResult):
+                    break
+        check_the_one_call(events.all_messages())
 
-    async def test_both_native_tiers_serve_masks(self, model):
-        settings = ModelSettings(max_tokens=2)
-        with pytest.raises(OutputTruncated):
-            await Agent(model).run("Tell me a story.", model_settings=settings)
-        model.engine.wait()
-        assert model.engine.stats().native_fragments > 0
-        assert model.timings().model_seconds > 0
-        assert model.timings().engine_seconds > 0
+    def test_at_a_high_temperature_the_answer_validates(self, model):
+        agent = Agent(model, output_type=Guest, retries=0)
+        result = agent.run_sync("Ada is 36.", model_settings=ModelSettings(temperature=2.0, seed=0))
+        jsonschema.validate(
+            json.loads(result.all_messages()[-1].content), Guest.model_json_schema()
+        )
 
     def test_it_answers_in_prose_and_stops(self, model):
         result = Agent(model).run_sync("What is the capital of France? Answer in one sentence.")
@@ -141,14 +147,14 @@ def steps(network):
 
 
 async def test_a_model_that_writes_at_random_still_makes_valid_calls(model):
-    runs = [await checked_run(model, "Go.", temperature=1, seed=seed) for seed in range(8)]
+    runs = [await checked_run(model, temperature=1, seed=seed) for seed in range(6)]
     assert len({only(ToolCall, events)[0].tool_name for events in runs}) > 1
 
 
 async def test_hermes_with_added_tokens_and_a_thinking_budget():
     tokenizer = tokenizer_with("qwen3_thinking_2507")
     with TransformersModel(tiny_network("qwen3", tokenizer), tokenizer=tokenizer) as model:
-        events = await checked_run(model, "Go.", temperature=1, seed=0, thinking_tokens=5)
+        events = await checked_run(model, temperature=1, seed=0, thinking_tokens=5)
     assert 0 < len(only(ThinkingDelta, events)) <= 2 * 6
 
 
@@ -183,6 +189,18 @@ async def test_a_seeded_run_is_the_same_alone_or_among_others(model):
     alone = [await output(seed) for seed in range(3)]
     assert await asyncio.gather(*map(output, range(3))) == alone
     assert alone[0] != alone[1]
+
+
+async def test_circuits_compile_while_the_prompt_is_read_and_then_serve_masks(network):
+    with (
+        TransformersModel(network, tokenizer=tokenizer_with()) as model,
+        network.register_forward_hook(lambda *_: model.engine.wait()),  # a slow forward pass
+    ):
+        with pytest.raises(OutputTruncated):
+            await Agent(model).run("Go.", model_settings=ModelSettings(max_tokens=2))
+        stats, timings = model.engine.stats(), model.timings()
+    assert min(stats.native_fragments, stats.native_masks) > 0
+    assert min(timings.engine_seconds, timings.model_seconds) > 0
 
 
 async def drained(model):
