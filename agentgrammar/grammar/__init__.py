@@ -8,6 +8,7 @@ from agentgrammar.grammar.gbnf import ebnf
 from agentgrammar.grammar.nodes import Grammar
 from agentgrammar.grammar.regular import regex
 from agentgrammar.grammar.schema import json_schema
+from agentgrammar.grammar.structural_tags import structural_tag
 from agentgrammar.grammar.tags import dispatch, tag
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "regex",
     "repeat",
     "sequence",
+    "structural_tag",
     "tag",
     "text",
     "token",

@@ -6,10 +6,12 @@ may be triggered by tokens. The callers check the arguments.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 from agentgrammar.grammar.builders import one_of, repeat, sequence
 from agentgrammar.grammar.nodes import NOTHING, AnyToken, Dispatch, Grammar, Marker, Tag, Text
 from agentgrammar.grammar.regular import chars
+from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.free_text import text_without
 
 
@@ -54,16 +56,20 @@ def _up_to_a_tag(
 
     Triggers seldom overlap like that, and all those that don't share one stretch of text.
     """
+    budget = Budget()
+    budget.spend(sum(len(trigger) ** 2 for trigger in triggers) // 16)
     starts_by_rest = defaultdict(set)
     for trigger in triggers:
         for cut in range(1, len(trigger)):
             starts_by_rest[trigger[cut:]].add(trigger[:cut])
     by_endings: dict[frozenset[str], list[Tag]] = defaultdict(list)
     for trigger, tags in by_trigger.items():
-        rests = (trigger[: cut + 1] for cut in range(len(trigger)))
-        by_endings[frozenset(s for rest in rests for s in starts_by_rest.get(rest, ()))] += tags
+        starts = [starts_by_rest.get(trigger[: cut + 1], ()) for cut in range(len(trigger))]
+        budget.spend(sum(map(len, starts)))
+        by_endings[frozenset(chain(*starts))] += tags
     banned = excludes + triggers
-    return [
-        sequence(chars(text_without(banned, endings)) if endings else Text(banned), one_of(*tags))
-        for endings, tags in by_endings.items()
-    ]
+
+    def text_before(endings: frozenset[str]) -> Grammar:
+        return chars(text_without(banned, endings, budget)) if endings else Text(banned)
+
+    return [sequence(text_before(endings), one_of(*tags)) for endings, tags in by_endings.items()]

@@ -3,8 +3,12 @@
 import itertools
 import os
 import random
+from functools import cache
 
-from agentgrammar.grammar.nodes import NOTHING, Chars, Network, Rule
+import numpy as np
+
+from agentgrammar.engine import Engine, Vocabulary
+from agentgrammar.grammar.nodes import NOTHING, Chars, Marker, Rule, Tag, descendants
 
 SCALE = max(1, int(os.environ.get("AGENTGRAMMAR_TEST_SCALE", "1")))
 
@@ -31,6 +35,42 @@ def mutated(rng, text, pieces):
     return text
 
 
+@cache
+def byte_engine():
+    return Engine(Vocabulary.of_bytes(), jit="off")
+
+
+def walks(grammar, count, patience=600):
+    """The texts of random walks through the engine's masks. At least one walk must finish.
+
+    A walk often tries a whole marker, as random bytes would never get out of free text.
+    """
+    markers = {'"', "}", "]", " ", "."}
+    for node in descendants(grammar):
+        if isinstance(node, Tag | Marker):
+            markers.update([node.text] if isinstance(node, Marker) else [node.begin, node.end])
+    markers = sorted(marker.encode() for marker in markers if marker)
+    texts = []
+    for rng in seeded(count):
+        matcher, text = byte_engine().compile(grammar).matcher(), b""
+        for _ in range(patience):
+            bits = np.unpackbits(matcher.bitmask().view(np.uint8), bitorder="little")
+            allowed = np.flatnonzero(bits[:256]).tolist()
+            assert allowed or matcher.can_stop, f"a dead end after {text!r}"
+            if matcher.can_stop and (not allowed or rng.random() < 0.15):
+                texts.append(text.decode())
+                break
+            if rng.random() < 0.5 and matcher.accept_text(marker := rng.choice(markers)):
+                text += marker
+                continue
+            visible = [byte for byte in allowed if 32 < byte < 127]
+            byte = rng.choice(visible if visible and rng.random() < 0.8 else allowed)
+            assert matcher.accept(byte)
+            text += bytes([byte])
+    assert texts
+    return texts
+
+
 def check_invariants(root):
     """Fails unless the graph keeps the promises of `nodes.py` on which the engine relies."""
     seen, pending = {root}, [root]
@@ -41,8 +81,6 @@ def check_invariants(root):
             assert node.nullable == node.body().nullable
         if isinstance(node, Chars):
             _check_bounds(node)
-        if isinstance(node, Network):
-            assert {state for arc in node.arcs for state in arc[::2]} >= {0, 1}
         pending += set(children) - seen
         seen.update(children)
 

@@ -1,6 +1,7 @@
 """The composing builders: what they match, what they fuse, and how they refuse bad arguments."""
 
 import enum
+import itertools
 import re
 
 import pytest
@@ -11,38 +12,44 @@ from agentgrammar.grammar.nodes import Repeat
 from tests.grammar.sampling import all_texts, check_invariants, seeded
 from tests.reference import matches
 
-TEXTS = all_texts("ab", 6)
+LONGEST = 5
+TEXTS = all_texts("ab", LONGEST)
+
+
+def joined(left, right):
+    return {a + b for a in left for b in right if len(a + b) <= LONGEST}
 
 
 def random_composition(rng, depth):
-    """A grammar, and a pattern that means the same."""
+    """A grammar, and all its texts of up to `LONGEST` letters."""
     kind = rng.randrange(3) if depth == 0 else rng.randrange(2, 7)
     if kind == 0:
         string = rng.choice(["", "a", "b", "ab"])
-        return literal(string), string
+        return literal(string), {string}
     if kind == 1:
         strings = rng.sample(["", "a", "b", "ba"], 2)
-        return choice(strings), "|".join(strings)
+        return choice(strings), set(strings)
     if kind == 2:
         pattern = rng.choice(["[ab]", "a*b", "a+", "b{2,3}", "(ab)*"])
-        return regex(pattern), pattern
+        return regex(pattern), set(filter(re.compile(pattern).fullmatch, TEXTS))
     first, one = random_composition(rng, depth - 1)
     if kind > 4:
         low, high = rng.choice([(0, None), (1, None), (2, None), (0, 1), (2, 3), (1, 20), (3, 3)])
-        return repeat(first, low, high), f"(?:{one}){{{low},{high or ''}}}"
+        powers = itertools.accumulate([one] * min(high or LONGEST, LONGEST), joined, initial={""})
+        return repeat(first, low, high), set().union(*itertools.islice(powers, low, None))
     second, other = random_composition(rng, depth - 1)
     if kind == 3:
-        return sequence(first, second), f"(?:{one})(?:{other})"
-    return one_of(first, second), f"{one}|{other}"
+        return sequence(first, second), joined(one, other)
+    return one_of(first, second), one | other
 
 
-def test_compositions_match_what_the_same_pattern_does():
+def test_compositions_match_just_their_texts():
     for rng in seeded(120):
-        grammar, pattern = random_composition(rng, 3)
+        grammar, texts = random_composition(rng, 3)
         check_invariants(grammar)
-        assert grammar.nullable == bool(re.fullmatch(pattern, ""))
+        assert grammar.nullable == ("" in texts)
         for sample in rng.sample(TEXTS, 15):
-            assert matches(grammar, sample) == bool(re.fullmatch(pattern, sample)), pattern
+            assert matches(grammar, sample) == (sample in texts)
 
 
 @pytest.mark.parametrize(

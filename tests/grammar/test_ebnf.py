@@ -5,7 +5,7 @@ import pytest
 from agentgrammar.errors import GrammarError, LimitError
 from agentgrammar.grammar import choice, ebnf, one_of, regex, sequence, token
 from agentgrammar.grammar.nodes import AnyToken, Chars, Rule, descendants
-from tests.grammar.sampling import all_texts, check_invariants, mutated, seeded
+from tests.grammar.sampling import all_texts, check_invariants, mutated, seeded, walks
 from tests.reference import matches
 
 ARITHMETIC = r"""
@@ -87,6 +87,15 @@ def test_left_recursion_and_ambiguity():
     assert matches(grammar, "1+2-( 3+40  )=5=6")
     assert not matches(grammar, "1+2-(3")
     assert not matches(grammar, "1=2=3=4")
+
+
+def test_walks_through_the_masks_are_what_xgrammar_accepts(xgrammar_matches):
+    assert all(
+        map(
+            xgrammar_matches(ebnf=ARITHMETIC.replace("::= |", '::= "" |')),
+            walks(ebnf(ARITHMETIC), 20),
+        )
+    )
 
 
 def test_line_ends_and_a_byte_order_mark_change_nothing():

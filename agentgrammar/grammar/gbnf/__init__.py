@@ -4,7 +4,6 @@
 ones into leaves and ties the others together.
 """
 
-from functools import lru_cache
 from typing import Final
 
 from agentgrammar.errors import GrammarError, LimitError
@@ -12,13 +11,11 @@ from agentgrammar.grammar.gbnf.lexer import Source
 from agentgrammar.grammar.gbnf.linking import link
 from agentgrammar.grammar.gbnf.parser import parse
 from agentgrammar.grammar.nodes import NOTHING, Grammar
-from agentgrammar.grammar.regular.budget import MAX_AUTOMATON_WORK, Budget
+from agentgrammar.grammar.regular.memo import memoised
 
 __all__ = ["ebnf"]
 
 MAX_EBNF_LENGTH: Final = 1_000_000
-_STEPS_PER_CHARACTER: Final = 60
-"""A long grammar may take longer, so long as it is in proportion."""
 
 
 def ebnf(text: str) -> Grammar:
@@ -30,12 +27,11 @@ def ebnf(text: str) -> Grammar:
     return _compiled(text)
 
 
-@lru_cache(maxsize=32)
+@memoised
 def _compiled(text: str) -> Grammar:
     source = Source(text)
-    budget = Budget(MAX_AUTOMATON_WORK + _STEPS_PER_CHARACTER * len(text))
     rules = parse(source)
-    grammar = link([rule.body for rule in rules], budget)
+    grammar = link([rule.body for rule in rules])
     if grammar is NOTHING:
         raise source.error(
             "'root' matches no text: each of its alternatives recurs without end, or needs a "

@@ -5,6 +5,7 @@ A rule is regular if all that it uses is, or if it only recurs at its own start 
 regular. Elsewhere it stays a leaf of its own, so that all its uses share their masks.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -32,6 +33,7 @@ from agentgrammar.grammar.rules import reference, tie
 # Larger rules aren't written out in others: a chain of them could double in size at each link.
 _MAX_INLINE_SIZE: Final = 500
 _MAX_INLINE_DEPTH: Final = 24
+_MAX_INLINED_IN_ALL: Final = 200_000
 
 
 class Use(Embedded):
@@ -54,7 +56,7 @@ class Macro(Embedded):
         self.uses: Final = uses
 
 
-def link(bodies: list[Expression], budget: Budget) -> Grammar:
+def link(bodies: list[Expression]) -> Grammar:
     """The grammar of the first rule."""
     inliner = _Inliner()
     linked: dict[int, Expression] = {}
@@ -62,7 +64,9 @@ def link(bodies: list[Expression], budget: Budget) -> Grammar:
         for index in members:
             linked[index] = inliner.define(index, bodies[index])
 
-    fusion = Fusion("text", budget)
+    fusion = Fusion(
+        "text", Budget(sys.maxsize)
+    )  # its attempts are bounded, and its cuts are linear
     grammars: list[Grammar] = [NOTHING] * len(bodies)
     reached, seen = [0], {0}
     for index in reached:
@@ -77,12 +81,13 @@ def link(bodies: list[Expression], budget: Budget) -> Grammar:
 class _Inliner:
     def __init__(self) -> None:
         self._regular: dict[int, Expression] = {}
+        self._room = _MAX_INLINED_IN_ALL
 
     def define(self, index: int, body: Expression) -> Expression:
         """The rule's body with its regular parts written out. Those it uses come first."""
         uses = set(_uses(body))
         written_out = None
-        if self._regular.keys() >= uses - {index} and self._can_afford(body):
+        if self._regular.keys() >= uses - {index} and self._make_room(body):
             written_out = self._written_out(body)
             if index in uses:
                 written_out = _without_recursion(written_out, index)
@@ -92,9 +97,12 @@ class _Inliner:
             self._regular[index] = written_out
         return written_out
 
-    def _can_afford(self, node: Expression) -> bool:
-        sizes = (self._regular[used].size for used in _uses(node) if used in self._regular)
-        return sum(sizes) <= 4 * _MAX_INLINE_SIZE
+    def _make_room(self, node: Expression) -> bool:
+        size = sum(self._regular[used].size for used in _uses(node) if used in self._regular)
+        fits = size <= min(4 * _MAX_INLINE_SIZE, self._room)
+        if fits:
+            self._room -= size
+        return fits
 
     def _written_out(self, node: Expression) -> Expression:
         if isinstance(node, Use):
@@ -106,7 +114,7 @@ class _Inliner:
             simple = self._regular.get(node.index)
             return simple if isinstance(simple, AnyOf | Word) else node
         repeats = isinstance(node, Loop) and node.max != 1
-        if repeats and self._regular.keys() >= set(_uses(node)) and self._can_afford(node):
+        if repeats and self._regular.keys() >= set(_uses(node)) and self._make_room(node):
             return self._written_out(node)
         return _rebuilt(node, self._with_fused_loops)
 

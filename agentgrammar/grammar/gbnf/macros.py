@@ -7,8 +7,11 @@ from agentgrammar.grammar.builders import one_of, sequence
 from agentgrammar.grammar.checks import checked_markers
 from agentgrammar.grammar.gbnf.linking import Macro, Use
 from agentgrammar.grammar.nodes import NOTHING, AnyToken, Tag, Token
-from agentgrammar.grammar.regular import regex
-from agentgrammar.grammar.regular.expressions import Embedded, Expression
+from agentgrammar.grammar.regular.anchors import whole_text
+from agentgrammar.grammar.regular.budget import Budget
+from agentgrammar.grammar.regular.expressions import ASSERTS, NEVER, Embedded, Expression, Machine
+from agentgrammar.grammar.regular.subsets import automaton_of
+from agentgrammar.grammar.regular.syntax import parse
 from agentgrammar.grammar.triggered import text_dispatch, token_dispatch
 
 Value: TypeAlias = str | int | Use | list["Value"]
@@ -17,13 +20,19 @@ _Trigger = TypeVar("_Trigger", str, int)
 MACROS: Final = ("TagDispatch", "TokenTagDispatch", "Token", "ExcludeToken", "Regex")
 
 
-def expand(name: str, arguments: list[Value], options: dict[str, Value]) -> Expression:
+def expand(
+    name: str, arguments: list[Value], options: dict[str, Value], budget: Budget
+) -> Expression:
     known = {"excludes", "loop_after_dispatch"} if name.endswith("Dispatch") else set()
     if unknown := options.keys() - known:
         raise GrammarError(f"the option {min(unknown)!r} is not supported")
     match name, arguments:
         case "Regex", [str(pattern)]:
-            return Embedded(regex(pattern))
+            expression = whole_text(parse(pattern, budget), search=False)
+            if not expression.holds & ASSERTS:
+                return expression
+            automaton = automaton_of(expression, budget)
+            return Machine(automaton) if automaton else NEVER
         case "Regex", _:
             raise GrammarError("expected one pattern, as a literal")
         case "Token", []:

@@ -12,6 +12,7 @@ from agentgrammar.grammar.gbnf.lexer import Lexeme, Source
 from agentgrammar.grammar.gbnf.linking import Use
 from agentgrammar.grammar.gbnf.macros import MACROS, Value, expand
 from agentgrammar.grammar.nodes import AnyToken, Token
+from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import (
     ANY_CHAR,
     Embedded,
@@ -47,6 +48,7 @@ class _Parser:
         self._uses = {"root": Use(0)}
         self._first_mentions: dict[str, int] = {}
         self._depth = 0
+        self._budget = Budget()  # for all the patterns in macros
 
     def rules(self) -> list[Definition]:
         defined: dict[str, Definition] = {}
@@ -141,11 +143,13 @@ class _Parser:
     def _macro(self, name: Lexeme) -> Expression:
         arguments, options = self._arguments(self._take())
         try:
-            return expand(name.text, arguments, options)
+            expression = expand(name.text, arguments, options, self._budget)
         except LimitError:
             raise
         except GrammarError as error:
             raise self._error(f"in {name.text}(): {error}", name) from None
+        self._check_depth(self._depth + expression.depth // 3, name)
+        return expression
 
     def _arguments(self, opening: Lexeme) -> tuple[list[Value], dict[str, Value]]:
         self._depth += 1

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 from itertools import groupby
 from operator import and_, gt, itemgetter, or_
 from typing import Final
@@ -10,6 +9,7 @@ from typing import Final
 from agentgrammar.grammar.automaton import SCALAR_VALUES, Automaton
 from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.charsets import charset
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.regular.tables import Alphabet, Row, State, explore, minimal
 
 ANY_TEXT: Final = Automaton([[(first, last, 0, 1) for first, last in SCALAR_VALUES]], [True])
@@ -102,7 +102,7 @@ def alphabet_of(*automata: Automaton) -> Alphabet:
     return Alphabet(edge[:2] for automaton in automata for row in automaton.edges for edge in row)
 
 
-@lru_cache(maxsize=64)
+@memoised
 def _product(a: Automaton, b: Automaton, keep: Callable[[int, int], int]) -> Automaton | None:
     return product(a, b, keep, Budget())
 

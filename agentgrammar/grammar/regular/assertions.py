@@ -130,10 +130,10 @@ class Lookaround:
                 elif passing >> position & 1:
                     pending.append((promises, after))
         threads = frozenset(
-            (promises, state & ~self._assertions)
+            (promises, self._positions.essential(state & ~self._assertions))
             for promises, state in reached.items()
             if state & ~self._assertions
         )
         if self._is_certain(threads):
-            return frozenset([(_FREE, reached[_FREE] & self._positions.sink | FINISH)])
+            return frozenset(thread for thread in threads if not thread[0])
         return threads

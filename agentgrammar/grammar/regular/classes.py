@@ -56,6 +56,9 @@ _PROPERTY: Final = re.compile(r"([pP])(?:([A-Z])|\{(\^?)([\w &.=-]{1,80})\})", r
 _POSIX: Final = re.compile(r"\[:(\^?)([a-z]+):\]")
 # What follows the `]` of `[]` if that is a member, as in Python, and not the end of an empty class.
 _REST_OF_CLASS: Final = re.compile(r"\](?:[^\[\]\\]|\\.)*+\]", re.DOTALL)
+# Most classes hold no escape and no bracket, and are read at once.
+_PLAIN_CLASS: Final = re.compile(r"([^\[\]\\]++)\]")
+_RANGE: Final = re.compile(r"(.)(?:-(.))?", re.DOTALL)
 _PROPERTY_COST: Final = 80_000  # a scan of all of Unicode
 _FOLDING_COST: Final = 3_000  # the characters that have cases
 
@@ -105,6 +108,15 @@ class CharacterReader:
     def bracketed(self, start: int) -> Charset:
         """Reads a class, after its `[`."""
         negated = self.skip("^")
+        if plain := self.take(_PLAIN_CLASS):
+            ranges = [(ord(first), ord(last or first)) for first, last in _RANGE.findall(plain[1])]
+            if all(first <= last for first, last in ranges):
+                self.budget.spend(5 * len(ranges))
+                return negate(self.cased(ranges)) if negated else self.cased(ranges)
+            self.at = plain.start()
+        return self._any_class(start, negated)
+
+    def _any_class(self, start: int, negated: bool) -> Charset:
         ranges: list[Range] = []
         sets: list[Range] = []  # kept from case folding, or `\W` would take in `k` by way of `K`
         takes_bracket = _REST_OF_CLASS.match(self.pattern, self.at) is not None

@@ -29,6 +29,8 @@ def tallying(expression: Expression, budget: Budget, *, exact: bool) -> Automato
 
     def settle(level: int, ahead: int) -> tuple[int, int]:
         """Steps over the tallies that are next."""
+        if not ahead and not level & positions.tallies:
+            return level, 0
         two_ahead = _after_tallies(positions, ahead)
         ahead = (ahead | _after_tallies(positions, level)) & ~positions.tallies
         level &= ~positions.tallies

@@ -9,8 +9,11 @@ from agentgrammar.grammar.regular.expressions import ANYTHING, concat, either, w
 from agentgrammar.grammar.regular.subsets import automaton_of
 
 
-def text_without(strings: Iterable[str], endings: Iterable[str] = ()) -> Automaton | None:
+def text_without(
+    strings: Iterable[str], endings: Iterable[str] = (), budget: Budget | None = None
+) -> Automaton | None:
     """The texts that hold none of `strings` and end in none of `endings`."""
     holds_one = concat([either(map(word, strings)), ANYTHING])
     ends_in_one = either(map(word, endings))
-    return complement(automaton_of(concat([ANYTHING, either([holds_one, ends_in_one])]), Budget()))
+    unwanted = concat([ANYTHING, either([holds_one, ends_in_one])])
+    return complement(automaton_of(unwanted, budget or Budget()))

@@ -19,6 +19,7 @@ from agentgrammar.grammar.checks import MAX_COUNT
 from agentgrammar.grammar.nodes import (
     EMPTY,
     NOTHING,
+    Chars,
     Choice,
     Encoding,
     Exact,
@@ -28,7 +29,7 @@ from agentgrammar.grammar.nodes import (
     Sequence,
 )
 from agentgrammar.grammar.regular.anchors import parts_of
-from agentgrammar.grammar.regular.budget import Budget
+from agentgrammar.grammar.regular.budget import MAX_AUTOMATON_WORK, Budget
 from agentgrammar.grammar.regular.charsets import Charset
 from agentgrammar.grammar.regular.counting import tallying
 from agentgrammar.grammar.regular.expressions import (
@@ -55,7 +56,7 @@ _ATTEMPT: Final = 200_000
 """The steps after which one automaton is given up for a cut that the parser can follow."""
 _TALLY_POINTS: Final = 4
 """How many parts of a loop's body are tried as the one whose start is counted."""
-_NODE_COST: Final = 30
+_NODE_COST: Final = 40
 _UNFUSED: Final = EMBEDS | LARGE_COUNT
 
 
@@ -66,9 +67,8 @@ class Fusion:
         self._encoding: Encoding = encoding
         self._budget = budget
         # Attempts have steps of their own, so that when those are gone the cuts can still be made.
-        self._for_attempts = budget.steps // 2
+        self._for_attempts = MAX_AUTOMATON_WORK // 2
         self._done: dict[Expression, Grammar] = {}
-        self._classes: dict[Charset, Grammar] = {}
 
     def grammar(self, node: Expression) -> Grammar:
         if node not in self._done:
@@ -83,9 +83,9 @@ class Fusion:
         if isinstance(node, Embedded):
             return node.grammar
         if isinstance(node, AnyOf):
-            if node.members not in self._classes:
-                self._classes[node.members] = self._cut(node)
-            return self._classes[node.members]
+            return self._run(node.members, 1, 1)
+        if isinstance(node, Loop) and isinstance(node.body, AnyOf):
+            return self._run(node.body.members, node.min, node.max)
         if node.holds & EMBEDS:
             return None
         if self._encoding == "text" and (literal := _literal(node)):
@@ -105,6 +105,18 @@ class Fusion:
         """`node` as one leaf with no count, unless its automaton is large."""
         automaton = self._attempt(lambda budget: automaton_of(node, budget))
         return chars(automaton, self._encoding) if automaton else None
+
+    def _run(self, members: Charset, low: int, high: int | None) -> Grammar:
+        """A repeated class, the commonest leaf, whose automaton is known without a search."""
+        self._budget.spend(4 * len(members))
+        target = 1 if low or high == 1 else 0
+        onward = [(first, last, target, 1) for first, last in members]
+        if high == 1:
+            return Chars(Automaton([onward, []], [not low, True]), self._encoding)
+        if not low:
+            return Chars(Automaton([onward], [True]), self._encoding, 0, high)
+        automaton = Automaton([onward, onward], [False, True])
+        return Chars(automaton, self._encoding, low if low > 1 else 0, high)
 
     def _attempt(self, build: Callable[[Budget], Automaton | None]) -> Automaton | None:
         allowance = min(_ATTEMPT, self._for_attempts)
@@ -140,6 +152,8 @@ class Fusion:
                 return Repeat(self.grammar(node.body), node.min, node.max)
             case Either():
                 return OneOf(tuple(map(self.grammar, _regrouped(node.options))))
+            case Concat() if not self._for_attempts:
+                return _sequence(list(map(self.grammar, node.parts)))
             case Concat() if node.holds & _UNFUSED:
                 return _sequence(list(self._segments(node.parts)))
             case Concat():

@@ -1,7 +1,6 @@
 """From an automaton and bounds on its weight to a `Chars` leaf that has no dead ends."""
 
 from collections import deque
-from functools import lru_cache
 from math import inf
 
 from agentgrammar.grammar.automaton import Automaton
@@ -9,6 +8,7 @@ from agentgrammar.grammar.checks import MAX_COUNT, check_bounds
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Chars, Encoding, Grammar
 from agentgrammar.grammar.regular.algebra import alphabet_of, table_of
 from agentgrammar.grammar.regular.budget import Budget, check_states
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.regular.tables import explore, minimal
 
 
@@ -42,7 +42,7 @@ def weighed(automaton: Automaton, encoding: Encoding, low: int, high: int | None
     return Chars(automaton, encoding, low, high) if automaton.edges[0] else EMPTY
 
 
-@lru_cache(maxsize=256)
+@memoised
 def _weights(automaton: Automaton) -> tuple[int, float, bool]:
     """The least and the greatest weight of a text, and whether `Chars` may have a lower bound."""
     incoming: list[set[tuple[int, int]]] = [set() for _ in automaton.edges]
@@ -89,7 +89,7 @@ def _heaviest(incoming: list[set[tuple[int, int]]]) -> float:
     return inf if unsettled[0] else heaviest[0]
 
 
-@lru_cache(maxsize=64)
+@memoised
 def _at_least(automaton: Automaton, length: int) -> Automaton | None:
     """Unrolls a lower bound: each state also counts the characters that are still owed."""
     check_states(length)

@@ -1,6 +1,5 @@
 """From a pattern to a grammar or an automaton."""
 
-from functools import lru_cache
 from math import inf
 
 from agentgrammar.errors import GrammarError
@@ -28,6 +27,7 @@ from agentgrammar.grammar.regular.expressions import (
 )
 from agentgrammar.grammar.regular.fusion import Fusion, count_as_length
 from agentgrammar.grammar.regular.lengths import chars
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.regular.subsets import automaton_of
 from agentgrammar.grammar.regular.syntax import parse
 
@@ -42,14 +42,14 @@ def regex(pattern: str) -> Grammar:
     return grammar
 
 
-@lru_cache(maxsize=256)
+@memoised
 def pattern_automaton(pattern: str, *, search: bool) -> Automaton | None:
     """The texts that `pattern` matches: as a whole, or anywhere in them if `search`."""
     budget = Budget()
     return automaton_of(whole_text(parse(pattern, budget), search=search), budget)
 
 
-@lru_cache(maxsize=256)
+@memoised
 def pattern_grammar(
     pattern: str,
     *,

@@ -13,6 +13,7 @@ from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.regular.budget import Budget, check_states
 from agentgrammar.grammar.regular.charsets import ANY, Charset
 from agentgrammar.grammar.regular.expressions import (
+    ASSERTS,
     AnyOf,
     Assertion,
     Concat,
@@ -28,6 +29,8 @@ from agentgrammar.grammar.regular.tables import Alphabet, Row, members
 FINISH: Final = 1
 """The set that holds just the end of the expression."""
 
+_LADDER_RUNGS: Final = 4  # fewer copies can't multiply the states by much
+
 
 class Positions:
     def __init__(self, expression: Expression, budget: Budget) -> None:
@@ -41,6 +44,8 @@ class Positions:
         """The start of each assertion's context, after those of the assertions inside it."""
         self.tallies = 0
         self._sets: list[Charset] = [()]
+        self._ladders: list[int] = []
+        """For a position in a loop's body, all its optional copies. The highest comes first."""
         self.start: Final = self._enter(expression, FINISH)
 
         # By identity, as hashing a Unicode property for each of its copies would be slow.
@@ -72,6 +77,24 @@ class Positions:
                 by_label[labels[position]] |= follow[position] << len(follow)
         self.budget.spend((state | shifted).bit_count() * (2 + len(follow) // 2000))
         return disjoint(by_label.items(), self.budget)
+
+    def essential(self, state: int) -> int:
+        """`state` without the positions whose matches another of its positions has anyway.
+
+        That keeps a search for `a.{0,50}b` to 50 states, where the subsets would be 2**50.
+        """
+        if state & self.sink and state & FINISH:
+            return state & self.sink | FINISH
+        for ladder in self._ladders:
+            if copies := state & ladder:
+                state ^= copies ^ 1 << copies.bit_length() - 1
+        self.budget.spend(len(self._ladders))
+        return state
+
+    @property
+    def has_spares(self) -> bool:
+        """Whether `essential` may find anything to leave out."""
+        return bool(self.sink or self._ladders)
 
     def _add(self, members: Charset, after: int) -> int:
         self._sets.append(members)
@@ -127,8 +150,14 @@ class Positions:
                 first |= after
         else:
             first = after
-            for _ in range(loop.max - loop.min):
+            begin = len(self.follow)
+            optional = loop.max - loop.min
+            for _ in range(optional):
                 first = self._enter(loop.body, first) | after
+            if optional >= _LADDER_RUNGS and not loop.holds & ASSERTS:
+                stride = (len(self.follow) - begin) // optional
+                ladder = sum(1 << begin + stride * copy for copy in range(optional))
+                self._ladders += [ladder << offset for offset in range(stride)]
             required = loop.min
         for _ in range(required):
             first = self._enter(loop.body, first)

@@ -3,7 +3,6 @@
 Otherwise `repeat(regex("[a-z]"))` would send every token of two letters through the parser.
 """
 
-from functools import lru_cache
 from typing import Final
 
 from agentgrammar.grammar.nodes import Chars, Choice, Exact, Grammar, OneOf, Repeat, Sequence
@@ -18,6 +17,7 @@ from agentgrammar.grammar.regular.expressions import (
     word,
 )
 from agentgrammar.grammar.regular.fusion import Fusion
+from agentgrammar.grammar.regular.memo import memoised
 
 _MAX_NODES: Final = 32
 _MAX_SIZE: Final = 256
@@ -49,7 +49,7 @@ def _is_small_and_regular(body: Grammar) -> bool:
     return True
 
 
-@lru_cache(maxsize=256)
+@memoised
 def _fused_repeat(body: Grammar, low: int, high: int | None) -> Grammar | None:
     return Fusion("text", Budget()).leaf(loop(_expression(body), low, high))
 

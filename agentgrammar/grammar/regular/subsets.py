@@ -36,16 +36,9 @@ def _determinised(expression: Expression, budget: Budget) -> Automaton | None:
         places, rows = explore(lookaround.start(), lookaround.moves, budget)
         return minimal(rows, list(map(lookaround.accepts, places)), positions.alphabet, budget)
 
-    def searching(state: int) -> Row:
-        # Once an unanchored pattern has matched, its other attempts no longer matter.
-        return [
-            (label, target & positions.sink | FINISH)
-            if target & positions.sink and target & FINISH
-            else (label, target)
-            for label, target in positions.moves(state)
-        ]
+    def essential_moves(state: int) -> Row:
+        return [(label, positions.essential(target)) for label, target in positions.moves(state)]
 
-    states, rows = explore(
-        positions.start, searching if positions.sink else positions.moves, budget
-    )
+    step = essential_moves if positions.has_spares else positions.moves
+    states, rows = explore(positions.start, step, budget)
     return minimal(rows, [bool(state & FINISH) for state in states], positions.alphabet, budget)

@@ -33,9 +33,11 @@ MAX_PATTERN_LENGTH: Final = 250_000
 MAX_GROUP_DEPTH: Final = 64
 """How deep parentheses may nest, in a pattern or in EBNF."""
 
-# A run of plain characters, but for the last if a quantifier may follow it.
-_PLAIN: Final = re.compile(r"[^\\^$.|?*+()\[{\ud800-\udfff]+(?![?*+{(])")
-_QUANTIFIER: Final = re.compile(r"[?*+]|\{ *(?:([0-9]+) *|([0-9]*) *, *([0-9]*) *)\}")
+# A run of characters that stand for themselves, but for the last if a quantifier may follow it.
+_PLAIN: Final = re.compile(r"(?:[^\\^$.|?*+()\[{\ud800-\udfff]|\\[ -/:-@\[-`{-~])+(?![?*+{(])")
+_ESCAPED: Final = re.compile(r"\\(.)")
+_PART_COST: Final = 32
+_QUANTIFIER: Final = re.compile(r"[?*+]|\{ *+(?:([0-9]++)|([0-9]*+) *+, *+([0-9]*+)) *+\}")
 _GROUP_NAME: Final = re.compile(r"\?P?<[^\W\d][\w$]*>|\?<\$[\w$]*>")
 _FLAGS: Final = re.compile(r"\?([a-zA-Z]*)(?:-([a-zA-Z]+))?([:)])")
 _COMMENTS: Final = re.compile(r"(?:\(\?#[^)]*\))*")
@@ -89,13 +91,13 @@ class _Parser(CharacterReader):
         parts: list[Expression] = []
         self._skip_comments()
         while (char := self.peek()) and char != ")":
-            self.budget.spend(10)
+            self.budget.spend(_PART_COST)
             if char == "|":
                 self.at += 1
                 options.append(concat(parts))
                 parts = []
-            elif not self.flags & {"i", "x"} and (run := self.take(_PLAIN)):
-                parts.append(Word(run[0]))
+            elif char not in "[(^$." and not self.flags & {"i", "x"} and (run := self.take(_PLAIN)):
+                parts.append(Word("".join(_ESCAPED.split(run[0]))))
             else:
                 parts.append(self._quantified(self._atom(char)))
             self._skip_comments()
@@ -142,9 +144,8 @@ class _Parser(CharacterReader):
         bounds = self._count()
         if bounds is None:
             return atom
-        if self.peek() == "+":
+        if self.pattern.startswith(("?", "+"), self.at) and not self.skip("?"):
             raise self.error("a possessive quantifier can't be enforced", self.at)
-        self.skip("?")
         return loop(atom, *bounds)
 
     def _count(self) -> tuple[int, int | None] | None:

@@ -9,13 +9,26 @@ from agentgrammar.errors import GrammarError, LimitError
 from agentgrammar.grammar import regex
 from agentgrammar.grammar.nodes import NOTHING, Chars, Choice, Exact, Repeat, descendants
 from agentgrammar.grammar.regular import accepts, pattern_automaton, pattern_grammar
-from tests.grammar.sampling import all_texts, check_invariants, seeded
+from tests.grammar.sampling import all_texts, check_invariants, seeded, walks
 from tests.reference import matches
 
 TEXTS = all_texts("ab ", 5)
 ATOMS = ["a", "b", " ", "[ab]", "[^a]", ".", "ab", r"\w", ""]
 ASSERTIONS = ["^", "$", r"\b", "(?<=a)", "(?<!b )", "(?<=^a)"]
-COUNTS = ["*", "+", "?", "*?", "{2}", "{1,2}", "{2,3}", "{0,3}", "{2,}", "{0,20}", "{2,17}"]
+COUNTS = [
+    "*",
+    "+",
+    "?",
+    "*?",
+    "{2}",
+    "{1,2}",
+    "{2,3}",
+    "{0,3}",
+    "{2,}",
+    "{0,20}",
+    "{2,17}",
+    "{0,4}",
+]
 
 
 def random_pattern(rng, depth, asserts):
@@ -51,7 +64,7 @@ def test_random_patterns_match_what_re_matches(search, asserts):
                 pattern, search=search, encoding="text", min_length=low, max_length=high
             )
         except LimitError:
-            assert pattern.count("{") > 1
+            assert pattern.count("{") > 2, pattern
             continue
         check_invariants(grammar)
         oracle = getattr(re.compile(pattern), "search" if search else "fullmatch")
@@ -93,6 +106,8 @@ def test_counts_are_exact_at_their_bounds(pattern, unit, ending):
     assert len(set(verdicts)) == 2
     check_invariants(regex(pattern))
     assert [matches(regex(pattern), text) for text in texts] == verdicts
+    for text in walks(regex(pattern), 2):
+        assert accepts(pattern_automaton(pattern, search=False), text)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +126,20 @@ def test_a_count_is_the_weight_of_one_small_leaf(pattern, low, high):
     leaf = regex(pattern)
     assert (type(leaf), leaf.min, leaf.max) == (Chars, low, high)
     assert states(leaf) <= 4
+
+
+def test_walks_through_the_masks_end_in_a_match():
+    for rng in seeded(60):
+        pattern = random_pattern(rng, 3, asserts=True)
+        # Bounded, and without the line ends on which `re` reads `.` and `$` in its own way.
+        pattern = rf"(?=[^\n\r\u2028\u2029]{{{rng.randrange(3)},8}}\Z)(?:{pattern})"
+        try:
+            grammar = regex(pattern)
+        except GrammarError:
+            assert not any(re.fullmatch(pattern, text) for text in TEXTS)
+            continue
+        for text in walks(grammar, 3):
+            assert re.fullmatch(pattern, text, re.ASCII), (pattern, text)
 
 
 def test_counts_share_their_automaton():
@@ -153,8 +182,9 @@ def test_length_bounds_replace_counts_that_they_cover():
     assert (states(grammar), grammar.max) == (2, 255)
 
 
-def test_a_searched_count_is_one_automaton():
-    assert isinstance(pattern_grammar("[0-9a-f]{40}", search=True, encoding="json"), Chars)
+@pytest.mark.parametrize("pattern", ["[0-9a-f]{40}", "a.{0,50}b", r"\w{1,64}@[\w@.]{1,255}\.\w"])
+def test_a_searched_count_is_one_automaton(pattern):
+    assert isinstance(pattern_grammar(pattern, search=True, encoding="json"), Chars)
 
 
 @pytest.mark.parametrize("encoding", ["json", "canonical-json"])
