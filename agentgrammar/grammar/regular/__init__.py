@@ -15,7 +15,12 @@ from agentgrammar.grammar.regular.algebra import (
     union,
 )
 from agentgrammar.grammar.regular.lengths import chars
-from agentgrammar.grammar.regular.patterns import pattern_automaton, pattern_grammar, regex
+from agentgrammar.grammar.regular.patterns import (
+    pattern_automaton,
+    pattern_grammar,
+    pattern_outline,
+    regex,
+)
 
 __all__ = [
     "ANY_TEXT",
@@ -27,6 +32,7 @@ __all__ = [
     "intersect",
     "pattern_automaton",
     "pattern_grammar",
+    "pattern_outline",
     "regex",
     "union",
 ]

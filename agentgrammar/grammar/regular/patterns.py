@@ -50,6 +50,13 @@ def pattern_automaton(pattern: str, *, search: bool) -> Automaton | None:
 
 
 @memoised
+def pattern_outline(pattern: str, *, search: bool) -> Automaton | None:
+    """A superset of `pattern_automaton` that ignores large counts, so it stays small."""
+    budget = Budget()
+    return automaton_of(_uncounted(whole_text(parse(pattern, budget), search=search)), budget)
+
+
+@memoised
 def pattern_grammar(
     pattern: str,
     *,
@@ -89,6 +96,19 @@ def _fused(expression: Expression, encoding: Encoding, budget: Budget) -> Gramma
     # After a leading `.*` a count may start anywhere, and the parser would follow every start.
     searches = expression.holds & LARGE_COUNT and parts_of(expression)[0] is ANYTHING
     return (searches and fusion.unrolled(expression)) or fusion.grammar(expression)
+
+
+def _uncounted(node: Expression) -> Expression:
+    """Assertions are left as they are: one that is negated would tighten."""
+    match node:
+        case Concat() if node.holds & LARGE_COUNT:
+            return concat(map(_uncounted, node.parts))
+        case Either() if node.holds & LARGE_COUNT:
+            return either([_uncounted(option) for option in node.options])
+        case Loop() if node.holds & LARGE_COUNT:
+            bounds = (min(node.min, 1), None) if node.is_large else (node.min, node.max)
+            return loop(_uncounted(node.body), *bounds)
+    return node
 
 
 def _within(node: Expression, length: float) -> Expression:

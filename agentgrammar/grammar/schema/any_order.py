@@ -5,10 +5,11 @@ that costs nothing until a parser reaches it. `members.py` explains what it is t
 """
 
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from agentgrammar.grammar.nodes import NOTHING, Arc, Grammar, Network, Rule
-from agentgrammar.grammar.schema.layout import END, START, Layout, Parts, network
+from agentgrammar.grammar.schema.layout import Layout
 from agentgrammar.grammar.schema.members import Members
 
 
@@ -59,27 +60,34 @@ class _AnyOrder:
         return Rule(key, (self._identity,), lambda: self._expand(state), nullable=False)
 
     def _expand(self, state: _State) -> Grammar:
-        """One more member, then the others and the closing brace."""
-        arcs: list[tuple[Hashable, Parts, Hashable]] = []
-        verdicts: dict[Hashable, tuple[bool, bool]] = {}
-        targets = set()
-        for parts, target, kind in self._moves(state):
-            arcs.append((START, parts, target))
-            if target in targets:
-                continue
-            targets.add(target)
-            if kind not in verdicts:
-                verdicts[kind] = self._can_close(target), self._can_continue(target)
-            can_close, can_continue = verdicts[kind]
-            if can_close:
-                arcs.append((target, (self._closing,), END))
-            if can_continue:
-                arcs.append((target, (*self._layout.comma, self._members_after(target)), END))
-        return network(arcs)
+        """One more key. What follows each is a rule of its own, since only one will be reached."""
+        arcs: list[Arc] = []
+        prospects: dict[Hashable, tuple[bool, bool]] = {}
+        for key, value, target, kind in self._moves(state):
+            if kind not in prospects:
+                prospects[kind] = self._can_close(target), self._can_continue(target)
+            if any(prospects[kind]):
+                rest = partial(self._after_key, value, target, *prospects[kind])
+                name = "any-order value {:x} {} {:x} {:x}".format(*target)
+                arcs.append(
+                    (0, (key, Rule(name, (self._identity, value), rest, nullable=False)), 1)
+                )
+        return Network(arcs)
 
-    def _moves(self, state: _State) -> Iterator[tuple[Parts, _State, Hashable]]:
+    def _after_key(
+        self, value: Grammar, state: _State, can_close: bool, can_continue: bool
+    ) -> Grammar:
+        layout = self._layout
+        arcs: list[Arc] = [(0, (*layout.colon, value, *layout.pad), 2)]
+        if can_close:
+            arcs.append((2, (self._closing,), 1))
+        if can_continue:
+            arcs.append((2, (*layout.comma, self._members_after(state)), 1))
+        return Network(arcs)
+
+    def _moves(self, state: _State) -> Iterator[tuple[str | Grammar, Grammar, _State, Hashable]]:
         """Moves of one *kind* lead to states that have the same prospects."""
-        members, layout = self._members, self._layout
+        members = self._members
         written, extras, broken, broken_for_now = state
         for position, slot in enumerate(members.slots):
             if not written >> position & 1:
@@ -88,11 +96,11 @@ class _AnyOrder:
                     target = _State(
                         written | 1 << position, extras, broken | breaks, broken_for_now
                     )
-                    yield (slot.key, *layout.colon, value, *layout.pad), target, (role, breaks)
+                    yield slot.key, value, target, (role, breaks)
         count = 1 if members.max is None else extras + 1
         for extra in members.extras:
             target = _State(written, count, broken | extra.breaks, extra.breaks_if_last)
-            yield extra.parts(layout), target, target
+            yield extra.key, extra.value, target, target
 
     def _can_close(self, state: _State) -> bool:
         broken = state.broken | state.broken_for_now

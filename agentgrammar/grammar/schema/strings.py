@@ -5,7 +5,7 @@ bounds on the length stay counts on the one leaf that results.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from agentgrammar.errors import GrammarError, LimitError
 from agentgrammar.grammar.automaton import Automaton
@@ -19,6 +19,7 @@ from agentgrammar.grammar.regular import (
     intersect,
     pattern_automaton,
     pattern_grammar,
+    pattern_outline,
     union,
 )
 from agentgrammar.grammar.schema.cases import Gap, Pattern, Schema, StringCase, tighter
@@ -47,6 +48,8 @@ class Strings:
 
     def contents(self, case: StringCase, encoding: Encoding) -> Grammar:
         """The text of a case that lists no values."""
+        if case.matched and case.unmatched:
+            case = self._without_idle_negations(case)
         match case:
             case StringCase(matched=(), unmatched=()) if not case.banned:
                 return chars(ANY_TEXT, encoding, case.min, case.max)
@@ -125,6 +128,16 @@ class Strings:
             allowed = intersect(language, complement(from_strings(banned)))
             return quoted(chars(allowed, "json", case.min, case.max))
 
+    def _without_idle_negations(self, case: StringCase) -> StringCase:
+        """The patterns in a `oneOf` rarely overlap. Seeing so spares unrolling their counts."""
+        try:
+            with self._budget.metered():
+                wanted = reduce(intersect, map(_outline, case.matched))
+                rivals = tuple(p for p in case.unmatched if intersect(wanted, _outline(p)))
+        except GrammarError:
+            return case  # the pattern at fault fails again where it can be named
+        return case._replace(unmatched=rivals)
+
     def _matching(self, case: StringCase, values: list[str]) -> list[str]:
         for matching, wanted in self._tests(case):
             self._budget.spend(len(values) + sum(map(len, values)) // 2)
@@ -154,6 +167,12 @@ def _automaton(pattern: Pattern) -> Automaton | None:
     if pattern.is_format:
         return format_automaton(pattern.source)
     return pattern_automaton(pattern.source, search=True)
+
+
+def _outline(pattern: Pattern) -> Automaton | None:
+    if pattern.is_format:
+        return format_automaton(pattern.source)
+    return pattern_outline(pattern.source, search=True)
 
 
 @lru_cache(maxsize=64)

@@ -5,6 +5,7 @@ nothing until a parser reaches it.
 """
 
 from collections.abc import Hashable, Iterator
+from functools import partial
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Final
@@ -90,22 +91,23 @@ class _UniqueItems:
         )
 
     def _expand(self, used: int) -> Grammar:
-        """One more item, then the others and the closing bracket."""
+        """One more item. What follows each is a rule of its own, since only one will be reached."""
         can_close = used.bit_count() + 1 >= self._low
         arcs: list[Arc] = []
-        after = 1
         for bit, item in self._at(used.bit_count()).items():
-            if used >> bit & 1:
-                continue
             grown = used | 1 << bit
-            can_grow = self._can_grow(grown)
-            if can_close or can_grow:
-                after += 1
-                arcs.append((0, (item, *self._layout.pad), after))
-            if can_close:
-                arcs.append((after, ("]",), 1))
-            if can_grow:
-                arcs.append((after, (*self._layout.comma, self._items_after(grown)), 1))
+            if grown != used and (can_close or self._can_grow(grown)):
+                rest = partial(self._after_item, grown, can_close)
+                rule = Rule(f"unique rest {grown:x}", (self._identity,), rest, nullable=False)
+                arcs.append((0, (item, rule), 1))
+        return Network(arcs)
+
+    def _after_item(self, used: int, can_close: bool) -> Grammar:
+        arcs: list[Arc] = [(0, self._layout.pad, 2)]
+        if can_close:
+            arcs.append((2, ("]",), 1))
+        if self._can_grow(used):
+            arcs.append((2, (*self._layout.comma, self._items_after(used)), 1))
         return Network(arcs)
 
     def _at(self, position: int) -> dict[int, Grammar]:

@@ -95,3 +95,9 @@ def test_length_counts_code_points_however_they_are_written():
     assert allows(grammar, r'"\ud83e\udd8a\n"')
     assert not allows(grammar, r'"\ud83e\udd8a"')
     assert not allows(grammar, r'"🦊\ud83e"')
+
+
+def test_patterns_that_cannot_overlap_keep_their_counts_in_a_one_of():
+    url, slug = r"^http://[a-z.]{1,256}\.[a-z]{1,6}\b[a-z/]*$", "^[a-z]{1,100000}$"
+    schema = {"type": "string", "oneOf": [{"pattern": url}, {"pattern": slug}]}
+    check_agreement(schema, ["http://a.b/c", "abc", "http://a", ""])
