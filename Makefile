@@ -15,6 +15,7 @@ test: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.details)
 
 replay: $(VENV)/.test
 	$(BIN)/python -m benchmarks.replay $(ARGS)

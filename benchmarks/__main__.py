@@ -20,7 +20,6 @@ from benchmarks.runner import Runner
 from benchmarks.vocabularies import load_vocabulary
 from benchmarks.workloads import WORKLOADS, Case, Workload
 
-PAGE: Final = Path(__file__).parent.parent / "docs" / "performance.md"
 ENGINES: Final = {contender.name: contender for contender in (OURS, *PEERS)}
 
 
@@ -55,7 +54,7 @@ def main() -> None:
     tables = report.markdown(comparisons, contenders)
     print(f"\n{tables}")
     is_full = not (options.engine or options.workload or options.cases)
-    if page := options.page or (PAGE if is_full else None):
+    if page := options.page or (report.PAGE if is_full else None):
         picture = page.with_suffix(".svg")
         report.plot(comparisons, picture)
         report.replace_section(page, "benchmark", f"{tables}\n\n![The times above]({picture.name})")

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentgrammar.engine.vocabulary import Vocabulary
-from agentgrammar.grammar import Grammar, choice, dispatch, json_schema, regex, tag
-from benchmarks.workloads import END, TRIGGER, Choices, Constraint, Pattern, Schema, Tools
+from agentgrammar.grammar import Grammar, choice, dispatch, ebnf, json_schema, regex, tag
+from benchmarks.workloads import END, TRIGGER, Choices, Constraint, Ebnf, Pattern, Schema, Tools
 
 Bitmask = NDArray[np.int32]
 Steps = tuple[Callable[[], object], Callable[[int], object]]
@@ -76,6 +76,8 @@ def as_grammar(constraint: Constraint) -> Grammar:
             return choice(strings)
         case Pattern(pattern):
             return regex(pattern)
+        case Ebnf(grammar):
+            return ebnf(grammar)
 
 
 class LLGuidance(Contender):

@@ -10,6 +10,8 @@ from typing import Final
 from benchmarks.contenders import OURS, Contender
 from benchmarks.figures import FIGURES, Comparison
 
+PAGE: Final = Path(__file__).parent.parent / "docs" / "performance.md"
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]

@@ -49,7 +49,12 @@ class Pattern:
     pattern: str
 
 
-Constraint = Tools | Schema | Choices | Pattern
+@dataclass(frozen=True)
+class Ebnf:
+    grammar: str
+
+
+Constraint = Tools | Schema | Choices | Pattern | Ebnf
 
 
 @dataclass(frozen=True)

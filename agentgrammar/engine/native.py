@@ -28,7 +28,10 @@ _ENTRY_POINTS: Final[tuple[Kernel, ...]] = (
         if not name.startswith("_")
     ),
 )
-_SIGNALS: Final = (signals.NoSuchRow, *signals.Interruption.__subclasses__())
+_SIGNALS: Final[tuple[type[Exception], ...]] = (
+    signals.NoSuchRow,
+    *signals.Interruption.__subclasses__(),
+)
 
 _lock: Final = threading.Lock()
 

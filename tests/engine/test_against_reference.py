@@ -31,7 +31,8 @@ CONFIGURATIONS = {
     "jit-off": {"jit": "off"},
     "jit-eager": {"jit": "eager"},
     "tiny-cache": {"jit": "off", "cache_bytes": 1 << 16},
-    "bounds-checked": {"jit": "off", "_switches": Switches(bounds_checks=True)},
+    "prepared": {"jit": "auto"},
+    "bounds-checked": {"jit": "eager", "_switches": Switches(bounds_checks=True)},
 }
 MECHANISMS = [switch.name for switch in fields(Switches) if switch.default is True]
 
@@ -56,8 +57,11 @@ def spelled(tokens):
     return [names.get(token, token) for token in tokens]
 
 
-def replay(engine, grammar, moves):
+def replay(engine, grammar, moves, prepared):
     compiled = engine.compile(grammar)
+    if prepared:
+        engine.prepare(compiled)
+        engine.wait()
     matchers = {}
     for move in moves:
         expected = move.position
@@ -83,11 +87,11 @@ def replay(engine, grammar, moves):
             assert mask, f"a dead end {where}"
 
 
-def replay_family(engine, family, share=1.0):
+def replay_family(engine, family, share=1.0, prepared=False):
     for number in range(round(FAMILIES[family][0] * SCALE * share)):
         grammar, moves = walk(family, number)
         try:
-            replay(engine, grammar, moves)
+            replay(engine, grammar, moves, prepared)
         except Exception as error:
             error.add_note(f"walk({family!r}, {number}) through {describe(grammar)}")
             raise
@@ -97,10 +101,10 @@ def replay_family(engine, family, share=1.0):
 def test_masks_equal_the_reference(configuration):
     engine = Engine(VOCABULARY, **CONFIGURATIONS[configuration])
     for family in FAMILIES:
-        replay_family(engine, family)
+        replay_family(engine, family, prepared=configuration == "prepared")
     # Or the configuration would have tested nothing of its own.
     stats = engine.stats()
-    assert (stats.native_masks > 0) == (configuration == "jit-eager")
+    assert (stats.native_masks > 0) == (CONFIGURATIONS[configuration]["jit"] != "off")
     assert stats.evictions > 0 or configuration != "tiny-cache"
 
 

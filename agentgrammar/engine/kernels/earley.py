@@ -121,12 +121,24 @@ class Parser(Struct):
                         self.add(Item(edge.target, item.context))
                     index = edge.next
                 continue
-            move = fragments.move(item.node, byte)
-            target, weight = move >> 1, move & 1
-            if move and self.has_room(item, target, weight):
-                ban = fragments.move(item.ban, byte) >> 1 if item.ban else 0
-                owed, room = max(0, item.owed - weight), _less(item.room, weight)
-                self.add(Item(target, item.context, owed, room, ban))
+            moved = Item(item.node, item.context, item.owed, item.room, item.ban)
+            if self.move(moved, byte):
+                self.add(moved)
+
+    def move(self, item: Item, byte: int) -> bool:
+        """Take an item in a leaf past a byte, if it can read that."""
+        move = self.fragments.move(item.node, byte)
+        target, weight = move >> 1, move & 1
+        if move == 0 or not self.has_room(item, target, weight):
+            return False
+        item.node, item.owed, item.room = (
+            target,
+            max(0, item.owed - weight),
+            _less(item.room, weight),
+        )
+        if item.ban:
+            item.ban = self.fragments.move(item.ban, byte) >> 1
+        return True
 
     def has_room(self, item: Item, target: int, weight: int) -> bool:
         """Whether an item can take an edge and still finish within its bound."""

@@ -83,14 +83,13 @@ class Lexicon(Struct):
         self.ends.resize(self.width * 32)
         self.by_depth.append(0)
         self.queue.append(TRIE_ROOT)
-        place = 0
-        for node in self.queue:
+        for place in range(len(self.trie.nodes)):
+            node = self.queue[place]
             for entry in self.trie.ending_at(node):
                 self.ends[entry.token] = place
             for child in range(self.trie.nodes[node].children, self.trie.nodes[node].children_end):
                 self.queue.append(child)
                 self.by_depth.append(place << 8 | self.trie.labels[child])
-            place += 1
 
     def _link_suffixes(self) -> None:
         trie = self.trie

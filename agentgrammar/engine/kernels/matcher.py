@@ -17,7 +17,7 @@ from agentgrammar.engine.jit.language import (
     release,
     trailing_zeros,
 )
-from agentgrammar.engine.kernels.contexts import ROOT, Chart, Item, normalise
+from agentgrammar.engine.kernels.contexts import PRIVATE, ROOT, Chart, Item, normalise
 from agentgrammar.engine.kernels.core import Core
 from agentgrammar.engine.kernels.earley import Parser
 from agentgrammar.engine.kernels.fragments import ANY_TOKEN, SPENDS, SYMBOL
@@ -252,10 +252,13 @@ class Matcher(Struct):
         items.clear()
         if len(text) or not named:
             items.extend(before)
-        for byte in text:
+        while len(text):
             parser.work = max(0, parser.work - _WORK_PER_BYTE)
             parser.begin()
-            parser.scan(items, byte)
+            parser.scan(items, text[0])
+            text = text[1:]
+            if len(parser.agenda) == 1:
+                text = self._stay_in_leaf(parser.agenda[0].item, text)
             parser.close()
             items.clear()
             items.extend(parser.result)
@@ -270,6 +273,19 @@ class Matcher(Struct):
                     item.room -= 1
             normalise(items)
         self._settle(step)
+
+    def _stay_in_leaf(self, item: Item, text: View[U8]) -> View[U8]:
+        """Move the only item on while nothing else could read the text, and return what is left."""
+        states = self.core.masks.states
+        parser, context = states.parser, item.context
+        if context & PRIVATE:
+            context = self.chart.contexts[context - PRIVATE].rounded
+        following = parser.shared.contexts[context].resumed
+        if following == 0 or parser.fragments.nodes[item.node].leaf == 0:
+            return text
+        while len(text) and not states.allows(following, text[0]) and parser.move(item, text[0]):
+            text = text[1:]
+        return text
 
     def _settle(self, step: Step) -> None:
         """Give a step the state of `items`, and keep those if the state had to round them."""

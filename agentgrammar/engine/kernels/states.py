@@ -116,7 +116,7 @@ class States(Struct):
         parser.scan(self.items_of(number), byte)
         parser.close()
         step = self.intern(parser.result) << 1 | int(parser.rounded)
-        if self.remembers:
+        if self.remembers and (parser.prunes or len(parser.calls) == 0):
             state = self.states[number]
             if state.steps == 0:
                 parser.spend(state.byte_count >> 2)
@@ -132,7 +132,7 @@ class States(Struct):
         return step
 
     def _narrow(self, alike: ByteSpan, node: int, byte: int) -> None:
-        """Keep the bytes around `byte` that a node treats as it does `byte`: they share its step."""
+        """Keep the bytes around `byte` that a node treats alike, and so share its step."""
         fragments = self.parser.fragments
         index = fragments.nodes[node].edges
         while index:
