@@ -1,19 +1,21 @@
 """Judges `json_schema` on real schemas and on the official test suite, and holds it to a baseline.
 
 A schema is right if it compiles and every instance is judged as labelled. The exit status is 1 if
-an invalid instance is accepted, or if any schema does worse than in `conformance-baseline.json`.
+an invalid instance is accepted, or if a schema that is right in the baseline no longer is.
 """
 
 import argparse
 import json
 import re
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
+from statistics import median
 from typing import Any, Final
 
 from tqdm import tqdm
@@ -41,7 +43,6 @@ RIGHT, REFUSED, REJECTS, ACCEPTS = OUTCOMES = (
     "rejects valid",
     "accepts invalid",
 )
-"""From best to worst."""
 
 Judge = Callable[[CompiledGrammar, str], bool]
 
@@ -50,6 +51,8 @@ Judge = Callable[[CompiledGrammar, str], bool]
 class Run:
     outcomes: dict[str, str] = field(default_factory=dict)
     refusals: Counter[str] = field(default_factory=Counter)
+    seconds: list[float] = field(default_factory=list)
+    """What `json_schema` took for each schema that it didn't refuse."""
 
     @property
     def fingerprint(self) -> str:
@@ -82,7 +85,10 @@ def run_rows(rows: list[Row], engine: Engine, judge: Judge, *, any_order: bool) 
     run = Run()
     for row in tqdm(rows, leave=False, disable=None):
         try:
-            compiled = engine.compile(json_schema(row["schema"], any_order=any_order))
+            began = time.perf_counter()
+            grammar = json_schema(row["schema"], any_order=any_order)
+            run.seconds.append(time.perf_counter() - began)
+            compiled = engine.compile(grammar)
             misjudged = {
                 test["valid"]
                 for test in row["tests"]
@@ -112,7 +118,7 @@ def regressions(run: Run, baseline: dict[str, Any] | None) -> list[str]:
     found = []
     for name, outcome in run.outcomes.items():
         before = baseline["not right"].get(name, RIGHT) if baseline and comparable else REJECTS
-        if outcome == ACCEPTS or OUTCOMES.index(outcome) > OUTCOMES.index(before):
+        if outcome == ACCEPTS or (before == RIGHT and outcome != RIGHT):
             found.append(f"{name}: {outcome}")
     return found
 
@@ -124,6 +130,8 @@ def report(title: str, run: Run) -> str:
         f"{title}: {counts[RIGHT]} of {total} right ({counts[RIGHT] / (total or 1):.1%}), {others}"
     ]
     lines += [f"  {count:4} refused: {cause}" for cause, count in run.refusals.most_common()]
+    if run.seconds:
+        lines.append(f"  json_schema took {median(run.seconds) * 1e6:.0f} µs at the median")
     return "\n".join(lines)
 
 

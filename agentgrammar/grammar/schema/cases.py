@@ -26,16 +26,15 @@ class Schema:
     def __init__(
         self, source: "tuple[Case, ...] | Callable[[], tuple[Case, ...]]", *, is_flat: bool = True
     ) -> None:
-        self._cases = source if isinstance(source, tuple) else None
+        self._cases = source if isinstance(source, tuple) else ()
         self._normalise = None if isinstance(source, tuple) else source
         self.is_flat: Final = is_flat
         """Whether `cases` can be read without normalising a schema that may be under way."""
 
     @property
     def cases(self) -> "tuple[Case, ...]":
-        if self._cases is None:
-            assert self._normalise is not None
-            self._cases = self._normalise()
+        if (normalise := self._normalise) is not None:
+            self._cases = normalise()
             self._normalise = None
         return self._cases
 

@@ -54,7 +54,7 @@ class Document:
         self.root: Final = root
         self._budget = budget
         self.scope = Scope(_ROOT_URI, UNDECLARED)
-        if isinstance(root, dict) and ("$schema" in root or "$id" in root):
+        if isinstance(root, dict) and ("$schema" in root or "$id" in root or "id" in root):
             self.scope = self._identified(root, Scope(_ROOT_URI, self._draft(root, UNDECLARED)))
 
     def enter(self, raw: Raw, outer: Scope) -> Scope:
@@ -113,6 +113,8 @@ class Document:
 
     def _identified(self, raw: Raw, outer: Scope) -> Scope:
         keyword = "id" if outer.draft == 4 else "$id"
+        if raw is self.root and keyword not in raw:  # the other spelling can do no harm here
+            keyword = "$id" if keyword == "id" else "id"
         identifier = raw.get(keyword)
         if not isinstance(identifier, str) or not (address := identifier.partition("#")[0]):
             return outer

@@ -61,6 +61,14 @@ def test_a_recursive_reference_goes_to_the_outermost_anchor():
     check_agreement(schema | {"$defs": {"tree": tree}} | DRAFT_2019, [[[1]], [[1, 2]]])
 
 
+@pytest.mark.parametrize(
+    "identity", [{"id": "http://x.test/a"}, {"$id": "http://x.test/a", **DRAFT_4}]
+)
+def test_the_root_is_known_by_either_spelling_of_its_id(identity):
+    schema = {"allOf": [{"$ref": "http://x.test/a#/definitions/b"}], "definitions": {"b": NULL}}
+    assert json_schema(schema | identity) == json_schema(NULL)
+
+
 def test_an_id_inside_a_constant_is_no_target():
     with pytest.raises(UnsupportedSchemaError, match="none is ever fetched"):
         json_schema({"$ref": "http://x.test/a", "default": {"$id": "http://x.test/a"}})
