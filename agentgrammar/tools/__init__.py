@@ -3,6 +3,7 @@
 Everything about a tool is checked when it is declared, so a mistake never waits for a run.
 """
 
+from agentgrammar.tools.choices import Choices
 from agentgrammar.tools.declaration import Tool, tool
 
-__all__ = ["Tool", "tool"]
+__all__ = ["Choices", "Tool", "tool"]

@@ -16,7 +16,9 @@ from typing_extensions import ParamSpec, TypeVar
 from agentgrammar.checks import check_count, check_number
 from agentgrammar.context import RunContext
 from agentgrammar.errors import UnsupportedSchemaError, UserError
+from agentgrammar.tools.choices import EmptyChoices, TurnChoices
 from agentgrammar.tools.introspection import introspect
+from agentgrammar.tools.invocation import evaluate
 from agentgrammar.tools.parameters import Parameters, RawParameters, TypedParameters
 
 P = ParamSpec("P", default=...)
@@ -41,6 +43,7 @@ class Tool(Generic[P, R]):
         description: str,
         timeout: float | None = None,
         retries: int | None = None,
+        requires_approval: bool = False,
         enabled: Enabled = True,
         takes_context: bool = False,
         lacks_self: bool = False,
@@ -51,6 +54,8 @@ class Tool(Generic[P, R]):
             raise UserError(f"its description must be a string, not {description!r}")
         if not isinstance(enabled, bool) and not callable(enabled):
             raise UserError(f"enabled must be a bool or a function of RunContext, not {enabled!r}")
+        if not isinstance(requires_approval, bool):
+            raise UserError(f"requires_approval must be a bool, not {requires_approval!r}")
         check_number("timeout", timeout)
         check_count("retries", retries, least=0)
         update_wrapper(self, function, updated=())
@@ -59,6 +64,7 @@ class Tool(Generic[P, R]):
         self.description = description
         self.timeout = timeout
         self.retries = retries
+        self.requires_approval = requires_approval
         self.enabled = enabled
         self._parameters = parameters
         self._takes_context = takes_context
@@ -73,13 +79,14 @@ class Tool(Generic[P, R]):
         *,
         timeout: float | None = None,
         retries: int | None = None,
+        requires_approval: bool = False,
         enabled: Enabled = True,
     ) -> "Tool[..., R]":
         """A tool whose arguments follow a JSON Schema. It calls `function(**arguments)`.
 
         The grammar enforces the whole schema, or `UnsupportedSchemaError` names what it can't.
         """
-        with _declaring(name):
+        with naming(name):
             return Tool(
                 function,
                 RawParameters(parameters, function),
@@ -87,6 +94,7 @@ class Tool(Generic[P, R]):
                 description=description,
                 timeout=timeout,
                 retries=retries,
+                requires_approval=requires_approval,
                 enabled=enabled,
             )
 
@@ -128,6 +136,7 @@ def tool(
     description: str | None = None,
     timeout: float | None = None,
     retries: int | None = None,
+    requires_approval: bool = False,
     enabled: Enabled = True,
 ) -> Tool[P, R]: ...
 @overload
@@ -137,6 +146,7 @@ def tool(
     description: str | None = None,
     timeout: float | None = None,
     retries: int | None = None,
+    requires_approval: bool = False,
     enabled: Enabled = True,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
@@ -147,6 +157,7 @@ def tool(
     description: str | None = None,
     timeout: float | None = None,
     retries: int | None = None,
+    requires_approval: bool = False,
     enabled: Enabled = True,
 ) -> Any:
     """Declare a function, sync or async, as a tool. Its signature and docstring give the schema.
@@ -156,13 +167,14 @@ def tool(
         description: By default, the docstring without its sections.
         timeout: Seconds after which the model is told that the call timed out.
         retries: How many turns in a row it may fail. By default, the agent's `retries`.
+        requires_approval: Whether a call runs only if the run's `approve` callback allows it.
         enabled: Whether it is on offer. A function of `RunContext` is asked before each turn.
     """
 
     def declare(function: Callable[..., Any]) -> Tool:
         if isinstance(function, str):
             raise UserError(f"a tool's name is a keyword: @tool(name={function!r})")
-        with _declaring(name or getattr(function, "__name__", repr(function))):
+        with naming(name or getattr(function, "__name__", repr(function))):
             found = introspect(function)
             return Tool(
                 function,
@@ -171,6 +183,7 @@ def tool(
                 description=found.description if description is None else description,
                 timeout=timeout,
                 retries=retries,
+                requires_approval=requires_approval,
                 enabled=enabled,
                 takes_context=found.takes_context,
                 lacks_self=found.is_method,
@@ -187,6 +200,21 @@ def as_tool(candidate: Callable[..., Any]) -> Tool:
     return declared
 
 
+async def for_turn(tool: Tool, choices: TurnChoices) -> Tool | None:
+    """`tool` held to this turn's `Choices`, or `None` if it is disabled."""
+    if not await evaluate(tool.enabled, choices.context, f"enabled= of tool {tool.name!r}"):
+        return None
+    with naming(tool.name):
+        try:
+            parameters = await tool._parameters.for_turn(choices)
+        except EmptyChoices:
+            return None
+    if parameters is not tool._parameters:
+        tool = copy.copy(tool)
+        tool._parameters = parameters
+    return tool
+
+
 def parameters_of(tool: Tool) -> Parameters:
     return tool._parameters
 
@@ -200,8 +228,8 @@ def bind(tool: Tool, args: Any, context: RunContext[Any]) -> Callable[[], Any]:
 
 
 @contextmanager
-def _declaring(name: str) -> Iterator[None]:
-    """Adds the tool's name to the errors of its declaration."""
+def naming(name: str) -> Iterator[None]:
+    """Adds the tool's name to the errors in its declaration."""
     try:
         yield
     except UnsupportedSchemaError as error:

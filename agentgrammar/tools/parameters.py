@@ -7,7 +7,7 @@ JSON Schema that nothing checks afterwards, so their grammar must enforce all of
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, Self
 
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 
 from agentgrammar.errors import ModelRetry, UserError
 from agentgrammar.grammar import Grammar, json_schema
+from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.introspection import Introspection
 from agentgrammar.tools.schemas import TypedJson
 
@@ -23,7 +24,16 @@ _CONFIG = ConfigDict(protected_namespaces=())
 
 class Parameters(Protocol):
     schema: dict[str, Any]
+    """What a prompt shows, with `Choices` shortened."""
+    full_schema: dict[str, Any]
+    """What a grammar enforces, in any encoding."""
     grammar: Grammar
+    """That of `full_schema`, as JSON."""
+    lenient: bool
+    """Whether `validate` checks the whole schema, so that a grammar may leave some of it out."""
+
+    async def for_turn(self, choices: TurnChoices) -> Self:
+        """These parameters with this turn's values. Raises `EmptyChoices` if one has none."""
 
     def validate(self, text: str) -> Any:
         """The arguments that `text` spells. Raises `ModelRetry` with what is wrong with them."""
@@ -98,17 +108,22 @@ def _field_names(names: list[str]) -> dict[str, str]:
 
 
 class RawParameters:
+    lenient = False
+
     def __init__(self, schema: Mapping[str, Any], function: Callable[..., Any]) -> None:
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise UserError("its parameters must be a JSON Schema of the type 'object'")
         if not callable(function):
             raise UserError(f"its function must be callable, not {type(function).__name__}")
-        self.schema = {"type": "object", **copy.deepcopy(dict(schema))}
+        self.schema = self.full_schema = {"type": "object", **copy.deepcopy(dict(schema))}
         self.grammar = json_schema(self.schema)
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except ValueError:  # some builtins have none
             self._signature = None
+
+    async def for_turn(self, choices: TurnChoices) -> Self:
+        return self
 
     def validate(self, text: str) -> Any:
         try:

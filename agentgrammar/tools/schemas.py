@@ -4,7 +4,8 @@ The grammar is lenient. What it can't enforce, such as a validator or a set's un
 checks afterwards, and a failure goes back to the model in words.
 """
 
-from typing import Any, Final
+import copy
+from typing import Any, Final, Self
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -12,26 +13,62 @@ from pydantic_core import core_schema
 
 from agentgrammar.errors import ModelRetry
 from agentgrammar.grammar import json_schema
+from agentgrammar.tools.choices import (
+    Allowed,
+    TurnChoices,
+    filled,
+    fixed_values,
+    in_force,
+    placeholders,
+)
 
 MAX_REPORTED_ERRORS: Final = 10
 
 
 class TypedJson:
-    """The JSON form of one type."""
+    """The JSON form of one type. Computed `Choices` in it allow any string until `for_turn`."""
+
+    lenient = True
 
     def __init__(self, type_: Any) -> None:
         self._adapter = TypeAdapter[Any](type_)
-        self.schema = self._adapter.json_schema(schema_generator=_ShownSchema)
-        self.schema.pop("title", None)
-        enforced = self._adapter.json_schema(schema_generator=_ClosedSchema)
-        self.grammar = json_schema(enforced, lenient=True)
+        with placeholders() as self.choices:
+            self._shown = self._adapter.json_schema(schema_generator=_ShownSchema)
+            self._closed = self._adapter.json_schema(schema_generator=_ClosedSchema)
+        self._shown.pop("title", None)
+        self._latest: Self | None = None
+        self._fill([a if a and a.values else None for a in map(fixed_values, self.choices)])
+
+    async def for_turn(self, choices: TurnChoices) -> Self:
+        """Held to this turn's values, or `EmptyChoices`. The same object until they change."""
+        allowed: list[Allowed | None] = [await choices.allowed(one) for one in self.choices]
+        for known in (self, self._latest):
+            if known and _values(known._allowed) == _values(allowed):
+                return known
+        resolved = copy.copy(self)
+        resolved._latest = None  # or each turn's values would keep all earlier ones alive
+        resolved._fill(allowed)
+        self._latest = resolved
+        return resolved
 
     def validate(self, text: str) -> Any:
         """The value that `text` spells. Raises `ModelRetry` with what is wrong with it."""
+        allowed = {c: a for c, a in zip(self.choices, self._allowed, strict=True) if a}
         try:
-            return self._adapter.validate_json(text)
+            with in_force(allowed):
+                return self._adapter.validate_json(text)
         except ValidationError as error:
             raise ModelRetry(_describe(error)) from error
+
+    def _fill(self, allowed: list[Allowed | None]) -> None:
+        self._allowed = allowed
+        self.schema: dict[str, Any] = filled(self._shown, allowed, shorten=True)
+        self.full_schema: dict[str, Any] = filled(self._closed, allowed, shorten=False)
+        self.grammar = json_schema(self.full_schema, lenient=True)
+
+
+def _values(allowed: list[Allowed | None]) -> list[tuple[str, ...] | None]:
+    return [one.values if one else None for one in allowed]
 
 
 class _ShownSchema(GenerateJsonSchema):
