@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from agentgrammar.engine.bitmask import rows_of
 from agentgrammar.engine.jit.library import allocate
-from agentgrammar.engine.kernels.lexicon import NO_TOKEN
 from agentgrammar.engine.kernels.matcher import Matcher as Native
 from agentgrammar.engine.kernels.signals import Interruption, NoSuchRow
+from agentgrammar.engine.kernels.trie import NO_TOKEN
 from agentgrammar.engine.runtime import Runtime
 from agentgrammar.engine.vocabulary import Vocabulary
 from agentgrammar.errors import UserError

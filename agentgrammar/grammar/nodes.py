@@ -25,6 +25,7 @@ HAS_LABELS: Final = 4
 
 _NODE_BYTES: Final = 200
 _STRING_BYTES: Final = 60
+_MOST_SORTED: Final = 1000
 _GREATEST_SIZE: Final = 2**18
 
 Encoding = Literal["text", "json", "canonical-json"]
@@ -123,10 +124,12 @@ class Choice(Grammar):
     __slots__ = ("packed", "strings")
 
     def __init__(self, strings: Iterable[str]) -> None:
-        self.strings: Final = tuple(sorted(set(strings)))
+        distinct = dict.fromkeys(strings)
+        # Sorting thousands would cost more than all else on the way to their first mask.
+        self.strings: Final = tuple(distinct if len(distinct) > _MOST_SORTED else sorted(distinct))
         self.packed: Final = b"\xff".join(map(str.encode, self.strings))
         """The strings in UTF-8, separated by a byte that it never uses."""
-        self._define("choice " + blake2b(self.packed).hexdigest(), not self.strings[0])
+        self._define("choice " + blake2b(self.packed).hexdigest(), "" in distinct)
         self.size += 2 * len(self.packed) + _STRING_BYTES * len(self.strings)
 
 

@@ -4,7 +4,6 @@ Every kernel returns `{value, signal}`. A signal of 0 is a normal return; any ot
 error's code in its low byte and the error's number above it.
 """
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -27,7 +26,7 @@ from agentgrammar.engine.jit.layout import (
 BUILT_IN_ERRORS: Final[tuple[type[Exception], ...]] = (MemoryError, IndexError, OverflowError)
 
 # Growth is out of line, so that an append is a compare and a store where it is inlined.
-_GROWTH: Final = """
+RUNTIME: Final = """
 declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
 declare ptr @memchr(ptr, i32, i64)
@@ -46,7 +45,6 @@ define internal i1 @grow(ptr %vec, i64 %needed, i64 %size, i1 %poison) noinline 
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %fail, label %grown
 grown:
-  call void @advise(ptr %new, i64 %bytes)
   store ptr %new, ptr %vec
   store i64 %capacity, ptr %capacity.at
   br i1 %poison, label %move, label %done
@@ -62,29 +60,6 @@ fail:
   ret i1 false
 }
 """
-# Arrays are written once and in order, so page faults are a large part of filling them, and Linux
-# gives huge pages only where it is asked to. The advice covers whole pages, or it would split the
-# mapping and `realloc` could no longer move it without copying.
-_HUGE_PAGES: Final = """
-declare i32 @madvise(ptr, i64, i32)
-
-define internal void @advise(ptr %data, i64 %bytes) {
-  %large = icmp sge i64 %bytes, 2097152
-  br i1 %large, label %ask, label %done
-ask:
-  %page = call ptr @llvm.ptrmask.p0.i64(ptr %data, i64 -4096)
-  %address = ptrtoint ptr %data to i64
-  %skipped = and i64 %address, 4095
-  %length = add i64 %bytes, %skipped
-  call i32 @madvise(ptr %page, i64 %length, i32 14)
-  br label %done
-done:
-  ret void
-}
-"""
-_NO_ADVICE: Final = "define internal void @advise(ptr %data, i64 %bytes) { ret void }"
-
-RUNTIME: Final = _GROWTH + (_HUGE_PAGES if sys.platform == "linux" else _NO_ADVICE)
 
 
 @dataclass(frozen=True)

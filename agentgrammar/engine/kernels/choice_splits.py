@@ -7,9 +7,10 @@ the pass leaves it. The pass can be paused, so that it doesn't hold the GIL for 
 
 from agentgrammar.engine.jit.language import I32, Ref, Struct, Vec
 from agentgrammar.engine.kernels.fragments import UNBOUNDED
-from agentgrammar.engine.kernels.lexicon import NO_TOKEN, SEVERAL_TOKENS, TRIE_ROOT
+from agentgrammar.engine.kernels.lexicon import TRIE_ROOT
 from agentgrammar.engine.kernels.sorting import MOST_EXITS, Exit
 from agentgrammar.engine.kernels.splits import Splits
+from agentgrammar.engine.kernels.trie import NO_TOKEN
 
 _NONE = -1
 
@@ -58,12 +59,12 @@ class ChoiceSplits(Struct):
         return True
 
     def _enter(self, node: int, matched: int) -> None:
-        fragments, suffixes = self.splits.fragments, self.splits.lexicon.suffixes
-        self.path.append(Frame(node, fragments.nodes[node].edges, matched))
+        fragments, lexicon = self.splits.fragments, self.splits.lexicon
+        self.path.append(Frame(node, fragments.first_edge(node), matched))
         while matched != TRIE_ROOT:
-            suffix = suffixes[matched]
-            is_exit = suffix.has_children and fragments.accepts(node)
-            if suffix.token != NO_TOKEN or is_exit:
+            suffix = lexicon.suffixes[matched]
+            is_exit = fragments.accepts(node) and lexicon.trie.has_children(matched)
+            if lexicon.trie.nodes[matched].token != NO_TOKEN or is_exit:
                 began = self.path[len(self.path) - 1 - suffix.length]
                 self.matches.append(Match(matched, is_exit, began.matches))
                 began.matches = len(self.matches) - 1
@@ -77,12 +78,7 @@ class ChoiceSplits(Struct):
         index = frame.matches
         while index != _NONE:
             match = self.matches[index]
-            token = splits.lexicon.suffixes[match.trie_node].token
-            if token == SEVERAL_TOKENS:
-                for entry in splits.lexicon.trie.ending_at(match.trie_node):
-                    sorter.tokens.append(entry.token)
-            elif token != NO_TOKEN:
-                sorter.tokens.append(token)
+            splits.lexicon.trie.add_tokens(match.trie_node, sorter.tokens)
             if match.is_exit:
                 sorter.exits.append(Exit(match.trie_node, 0))
             index = match.earlier

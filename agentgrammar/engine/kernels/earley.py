@@ -112,9 +112,8 @@ class Parser(Struct):
     def scan(self, items: View[Item], byte: int) -> None:
         fragments = self.fragments
         for item in items:
-            node = fragments.nodes[item.node]
-            if node.leaf == 0:
-                index = node.edges
+            if fragments.nodes[item.node].leaf == 0:
+                index = fragments.first_edge(item.node)
                 while index:
                     edge = fragments.edges[index]
                     if edge.kind <= PREFIX and edge.first == byte:
@@ -297,7 +296,8 @@ class Parser(Struct):
         while index != _NONE:
             waiter = self.waiters[index].item
             context, node = self._settled(waiter.context), self.fragments.nodes[waiter.node]
-            if context != _PENDING and node.edges == 0 and self.prunes:
+            is_last = node.edges == 0 and node.unread == 0
+            if is_last and context != _PENDING and self.prunes:
                 # A tail call: the caller has nothing left to do, so its own waiters take its place.
                 self._gather(context, node.fragment, callee)
             else:

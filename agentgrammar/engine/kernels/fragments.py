@@ -4,7 +4,7 @@ A *structure* is nondeterministic and may call other fragments. A *leaf* is a DF
 calls nothing: a pattern, free text or a trie of choices. Several fragments share one leaf when they
 differ only in their bounds or their ban, so they share its splits too.
 
-Index 0 means "none" for edges, rows and leaves. Node 0 is `ACCEPT`, which belongs to no fragment.
+Index 0 means "none" throughout, but that node 0 is `ACCEPT`, which belongs to no fragment.
 """
 
 from agentgrammar.engine.jit.language import I32, U8, Struct, Vec, View
@@ -27,13 +27,15 @@ READS = 2
 SPENDS = 4  # in budgeted text, past its start: a token that ends here is charged
 RATIONED = 8  # in budgeted text, between characters: with the budget spent it reads no more
 
-_MOST_BYTES_WITHOUT_ROW = 8
+_MOST_BYTES_WITHOUT_ROW = 12
 _CHOICE_SEPARATOR = 0xFF
+_SHORT_TEXT = 512  # so few literals will mostly be read, and their trie is built at once
 
 
 class Node(Struct):
     fragment: I32  # in a structure
     leaf: I32
+    unread: I32 = 0  # the first of a linked list of the literals that have no edge from here yet
     edges: I32 = 0  # the first of a linked list
     row: I32 = 0  # where its 256 moves start, if it reads many bytes
     distance: I32 = 0  # the least weight on a path to an accepting node
@@ -58,9 +60,18 @@ class Fragment(Struct):
     ban: I32
 
 
+class Literal(Struct):
+    """The part of a text that isn't in the trie yet."""
+
+    position: I32
+    end: I32
+    target: I32  # 0 in a choice
+    next: I32 = 0
+
+
 class Leaf(Struct):
     start: I32
-    end: I32
+    size: I32 = 0  # its nodes lie side by side, but for a choice's, and then this is 0
     greatest_distance: I32 = 0
     budgeted: bool = False
     all_split: bool = False
@@ -99,6 +110,9 @@ class Fragments(Struct):
     rows: Vec[I32]
     fragments: Vec[Fragment]
     leaves: Vec[Leaf]
+    text: Vec[U8]
+    literals: Vec[Literal]
+    children: Vec[I32]  # by byte, while a node gets its edges
     exclusions: Vec[I32]  # lists of tokens, each after its length
 
     def open(self) -> None:
@@ -107,12 +121,20 @@ class Fragments(Struct):
         self.edges.resize(1)
         self.rows.resize(1)
         self.leaves.resize(1)
+        self.literals.resize(1)
+        self.children.resize(256)
+
+    def first_edge(self, node: int) -> int:
+        """A trie is built only where it is visited, so this may move nodes and edges."""
+        if self.nodes[node].unread:
+            self._branch(node)
+        return self.nodes[node].edges
 
     def move(self, node: int, byte: int) -> int:
         """In a leaf: the target shifted left by one, plus the edge's weight. 0 if there is none."""
+        index = self.first_edge(node)
         if self.nodes[node].row:
             return self.rows[self.nodes[node].row + byte]
-        index = self.nodes[node].edges
         while index:
             edge = self.edges[index]
             if edge.first <= byte <= edge.last:
@@ -122,7 +144,7 @@ class Fragments(Struct):
 
     def literal_move(self, node: int, byte: int) -> int:
         """In a structure: the node to which `byte` leads, if no literal ends with it. Or 0."""
-        index, target = self.nodes[node].edges, 0
+        index, target = self.first_edge(node), 0
         while index:
             edge = self.edges[index]
             if edge.kind <= PREFIX and edge.first == byte:
@@ -151,21 +173,24 @@ class Fragments(Struct):
         self, fragment: int, size: int, arcs: View[Arc], text: View[U8], owed: int, room: int
     ) -> None:
         """Of its `size` nodes, the first is the start and the second is the only accepting one."""
-        base = self._add_nodes(size, fragment, 0)
+        base, offset = self._add_nodes(size, fragment, 0), len(self.text)
         self.nodes[base + 1].flags = ACCEPTING
+        self.text.extend(text)
         for arc in arcs:
             source, target = base + arc.source, base + arc.target
             if arc.kind == PREFIX:
-                source = self._add_prefix(source, text[arc.argument : arc.end - 1])
-                byte = text[arc.end - 1]
-                self._link(source, Edge(BYTES, target, 0, byte, byte))
+                self._add_literal(source, offset + arc.argument, offset + arc.end, target)
             else:
                 self._link(source, Edge(arc.kind, target, arc.argument))
+        node = base
+        while len(text) <= _SHORT_TEXT and node < len(self.nodes):
+            self.first_edge(node)
+            node += 1
         self._define(fragment, Fragment(base, owed, room, 0))
 
     def add_automaton(self, nodes: View[ByteNode], ranges: View[ByteRange]) -> int:
         base = self._add_nodes(len(nodes), 0, len(self.leaves))
-        leaf = Leaf(base, base + len(nodes), budgeted=nodes[0].flags & RATIONED != 0)
+        leaf = Leaf(base, len(nodes), budgeted=nodes[0].flags & RATIONED != 0)
         for index in range(len(nodes)):
             given, node = nodes[index], self.nodes[base + index]
             node.flags, node.distance, node.lane = given.flags, given.distance, given.lane
@@ -173,17 +198,21 @@ class Fragments(Struct):
         for each in ranges:
             edge = Edge(BYTES, base + each.target, each.weight, each.first, each.last)
             self._link(base + each.source, edge)
-        return self._add_leaf(leaf)
+        for node in self.nodes[base:]:
+            self._tabulate(node)
+        self.leaves.append(leaf)
+        return len(self.leaves) - 1
 
     def add_choices(self, packed: View[U8]) -> int:
-        root, start = self._add_nodes(1, 0, len(self.leaves)), 0
-        while start <= len(packed):
-            length = packed[start:].find(_CHOICE_SEPARATOR)
-            end = start + length if length >= 0 else len(packed)
-            last = self._add_prefix(root, packed[start:end])
-            self.nodes[last].flags |= ACCEPTING
+        root, start = self._add_nodes(1, 0, len(self.leaves)), len(self.text)
+        self.text.extend(packed)
+        self.text.append(_CHOICE_SEPARATOR)
+        while start < len(self.text):
+            end = start + self.text[start:].find(_CHOICE_SEPARATOR)
+            self._add_literal(root, start, end, 0)
             start = end + 1
-        return self._add_leaf(Leaf(root, len(self.nodes)))
+        self.leaves.append(Leaf(root))
+        return len(self.leaves) - 1
 
     def add_exclusions(self, tokens: View[I32]) -> int:
         start = len(self.exclusions)
@@ -215,32 +244,46 @@ class Fragments(Struct):
         if edge.kind <= ANY_TOKEN:
             node.flags |= READS
 
-    def _add_prefix(self, node: int, text: View[U8]) -> int:
-        """Literals from one node share their prefixes, so any set of them forms a trie."""
-        for byte in text:
-            index = self.nodes[node].edges
-            while index and (self.edges[index].kind != PREFIX or self.edges[index].first != byte):
-                index = self.edges[index].next
-            if index:
-                node = self.edges[index].target
+    def _add_literal(self, source: int, start: int, end: int, target: int) -> None:
+        self.literals.append(Literal(start, end, target))
+        self._arrive(len(self.literals) - 1, self.nodes[source])
+
+    def _arrive(self, number: int, node: Node) -> None:
+        literal = self.literals[number]
+        if literal.position == literal.end:  # only a choice gets this far
+            node.flags |= ACCEPTING
+        else:
+            node.flags |= READS
+            literal.next, node.unread = node.unread, number
+
+    def _branch(self, node: int) -> None:
+        """Deal the literals at a node out to its children. So any set of them forms a trie."""
+        first_child, index = len(self.nodes), self.nodes[node].unread
+        while index:
+            literal = self.literals[index]
+            byte, following = self.text[literal.position], literal.next
+            literal.position += 1
+            if literal.position == literal.end and literal.target:
+                self._link(node, Edge(BYTES, literal.target, 0, byte, byte))
             else:
-                self.nodes.append(Node(self.nodes[node].fragment, self.nodes[node].leaf))
-                self._link(node, Edge(PREFIX, len(self.nodes) - 1, 0, byte, byte))
-                node = len(self.nodes) - 1
-        return node
+                if self.children[byte] < first_child:
+                    self.children[byte] = len(self.nodes)
+                    self.nodes.append(Node(self.nodes[node].fragment, self.nodes[node].leaf))
+                    self._link(node, Edge(PREFIX, self.children[byte], 0, byte, byte))
+                self._arrive(index, self.nodes[self.children[byte]])
+            index = following
+        self.nodes[node].unread = 0
+        if self.nodes[node].leaf:
+            self._tabulate(self.nodes[node])
 
-    def _add_leaf(self, leaf: Leaf) -> int:
-        for node in self.nodes[leaf.start : leaf.end]:
-            width, index = 0, node.edges
-            while index:
-                edge = self.edges[index]
-                width, index = width + edge.last - edge.first + 1, edge.next
-            if width > _MOST_BYTES_WITHOUT_ROW:
-                self._add_row(node)
-        self.leaves.append(leaf)
-        return len(self.leaves) - 1
-
-    def _add_row(self, node: Node) -> None:
+    def _tabulate(self, node: Node) -> None:
+        """Give a leaf's node a row, if it reads many bytes."""
+        width, index = 0, node.edges
+        while index:
+            edge = self.edges[index]
+            width, index = width + edge.last - edge.first + 1, edge.next
+        if width <= _MOST_BYTES_WITHOUT_ROW:
+            return
         row = len(self.rows)
         self.rows.resize(row + 256)
         index = node.edges

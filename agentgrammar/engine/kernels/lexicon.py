@@ -6,17 +6,13 @@ from agentgrammar.engine.kernels.token_sets import set_bit
 from agentgrammar.engine.kernels.trie import Entry, Spellings, Trie
 
 TRIE_ROOT = 0
-NO_TOKEN = -1
-SEVERAL_TOKENS = -2
 
 
 class Suffix(Struct):
-    """What Aho-Corasick matching needs of a trie node, together so that it is one cache miss."""
+    """What Aho-Corasick matching needs of a trie node."""
 
     shorter: I32  # the failure link: the longest proper suffix that is a trie node too
     length: I32
-    token: I32  # the token that it spells, `NO_TOKEN` or `SEVERAL_TOKENS`
-    has_children: bool
 
 
 class Lexicon(Struct):
@@ -98,8 +94,4 @@ class Lexicon(Struct):
             parent = self.suffixes[node]
             for child in range(trie.nodes[node].children, trie.nodes[node].children_end):
                 shorter = self.extend(parent.shorter, trie.labels[child]) if node else TRIE_ROOT
-                token = NO_TOKEN
-                for entry in trie.ending_at(child):
-                    token = entry.token if token == NO_TOKEN else SEVERAL_TOKENS
-                length = parent.length + 1
-                self.suffixes[child] = Suffix(shorter, length, token, trie.has_children(child))
+                self.suffixes[child] = Suffix(shorter, parent.length + 1)

@@ -9,7 +9,7 @@ token under it.
 from agentgrammar.engine.jit.language import U32, Ref, Struct, Vec, View, trailing_zeros
 from agentgrammar.engine.kernels.choice_splits import ChoiceSplits
 from agentgrammar.engine.kernels.contexts import ROOT, Item
-from agentgrammar.engine.kernels.fragments import ACCEPT, ANY_TOKEN, PREFIX, SYMBOL, Edge
+from agentgrammar.engine.kernels.fragments import ACCEPT, ANY_TOKEN, PREFIX, SYMBOL, UNBOUNDED, Edge
 from agentgrammar.engine.kernels.lexicon import TRIE_ROOT, Lexicon
 from agentgrammar.engine.kernels.mask_store import MaskStore
 from agentgrammar.engine.kernels.splits import Split, Splits
@@ -143,47 +143,51 @@ class Masks(Struct):
     def _follow_literals(self, at: int, state: int, node: int) -> None:
         """Descend beside the literals of a structure, making states only where they end."""
         trie, fragments = self.lexicon.trie, self.states.parser.fragments
-        index = fragments.nodes[node].edges
+        index = fragments.first_edge(node)
         while index:
-            edge = fragments.edges[index]
-            child = trie.child(at, edge.first) if edge.kind <= PREFIX else 0
+            edge = fragments.edges[index]  # read at once, since a step may move it
+            kind, byte, target, index = edge.kind, edge.first, edge.target, edge.next
+            child = trie.child(at, byte) if kind <= PREFIX else 0
             if child:
                 self.visited += 1
-                for entry in trie.ending_at(child):
-                    self.found.append(entry.token)
+                trie.add_tokens(child, self.found)
             if child and trie.has_children(child):
-                if edge.kind == PREFIX:
-                    self._follow_literals(child, state, edge.target)
+                if kind == PREFIX:
+                    self._follow_literals(child, state, target)
                 else:
-                    step = self.states.step(self.states.moved(state, node), edge.first)
+                    step = self.states.step(self.states.moved(state, node), byte)
                     self._descend(trie, child, step >> 1, Item(ACCEPT, ROOT))
-            index = edge.next
 
     def _descend(self, trie: Trie, at: int, state: int, leaving: Item) -> None:
         """Add the tokens below a trie node that `state` can read, and `leaving` can get them to."""
         states = self.states
         first, end = trie.nodes[at].children, trie.nodes[at].children_end
-        if states.states[state].byte_count * 8 >= end - first:
+        if states.states[state].byte_count > 2 + ((end - first) >> 3):
             for child in range(first, end):
                 if states.allows(state, trie.labels[child]):
-                    self._visit(trie, child, state, leaving)
+                    self._visit(trie, child, state, trie.labels[child], leaving)
             return
         for word in range(4):
             allowed = states.allowed[state * 4 + word]
             while allowed:
-                child = trie.child(at, word * 64 + trailing_zeros(allowed))
+                byte = word * 64 + trailing_zeros(allowed)
+                child = trie.child(at, byte)
                 if child:
-                    self._visit(trie, child, state, leaving)
+                    self._visit(trie, child, state, byte, leaving)
                 allowed &= allowed - 1
 
-    def _visit(self, trie: Trie, at: int, before: int, leaving: Item) -> None:
+    def _visit(self, trie: Trie, at: int, before: int, byte: int, leaving: Item) -> None:
         """A byte that a state allows never kills it, so the last byte of a token needs no step."""
         self.visited += 1
-        for entry in trie.ending_at(at):
-            if leaving.owed <= entry.weight <= leaving.room and not self._is_banned(leaving, entry):
-                self.found.append(entry.token)
+        if leaving.owed == 0 and leaving.room == UNBOUNDED and leaving.ban == 0:
+            trie.add_tokens(at, self.found)
+        else:
+            for entry in trie.ending_at(at):
+                fits = leaving.owed <= entry.weight <= leaving.room
+                if fits and not self._is_banned(leaving, entry):
+                    self.found.append(entry.token)
         if trie.has_children(at):
-            self._descend(trie, at, self.states.step(before, trie.labels[at]) >> 1, leaving)
+            self._descend(trie, at, self.states.step(before, byte) >> 1, leaving)
 
     def _is_banned(self, leaving: Item, entry: Entry) -> bool:
         fragments, ban = self.states.parser.fragments, leaving.ban

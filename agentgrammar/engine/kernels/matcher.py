@@ -21,9 +21,10 @@ from agentgrammar.engine.kernels.contexts import PRIVATE, ROOT, Chart, Item, nor
 from agentgrammar.engine.kernels.core import Core
 from agentgrammar.engine.kernels.earley import Parser
 from agentgrammar.engine.kernels.fragments import ANY_TOKEN, SPENDS, SYMBOL
-from agentgrammar.engine.kernels.lexicon import NO_TOKEN, TRIE_ROOT
+from agentgrammar.engine.kernels.lexicon import TRIE_ROOT
 from agentgrammar.engine.kernels.signals import CacheFull, NoSuchRow, Stale
 from agentgrammar.engine.kernels.states import DEAD, ROUNDED
+from agentgrammar.engine.kernels.trie import NO_TOKEN
 
 _WORK_PER_BYTE = 1000  # a long text may take this much beyond the limit of a step
 

@@ -185,7 +185,7 @@ class Reader(Struct):
         for item in items:
             if item.node == ACCEPT:
                 return True
-            index = fragments.nodes[item.node].edges
+            index = fragments.first_edge(item.node)
             while index:
                 edge = fragments.edges[index]
                 if edge.kind <= PREFIX and self.parser.has_room(item, edge.target, edge.argument):

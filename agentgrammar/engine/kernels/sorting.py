@@ -73,7 +73,7 @@ class Sorter(Struct):
     def sort(self, node: int) -> None:
         number, trie_size = self.fragments.nodes[node].leaf, len(self.lexicon.trie.nodes)
         leaf = self.fragments.leaves[number]
-        patience = trie_size >> _WALK_SHARE if leaf.end - leaf.start <= _NODE_MASK else trie_size
+        patience = trie_size >> _WALK_SHARE if 0 < leaf.size <= _NODE_MASK else trie_size
         self.begin()
         self.patience = patience
         self._walk(TRIE_ROOT, node, 0, False)
@@ -132,6 +132,7 @@ class Sorter(Struct):
     def _walk(self, at: int, node: int, weight: int, exited: bool) -> None:
         """Visit the children of a trie node that the leaf can read from `node`."""
         trie, fragments = self.lexicon.trie, self.fragments
+        index = fragments.first_edge(node)
         row = fragments.nodes[node].row
         if row:
             for child in range(trie.nodes[at].children, trie.nodes[at].children_end):
@@ -143,14 +144,13 @@ class Sorter(Struct):
             return
         if exited:
             self.past_exit.append(at)
-        index = fragments.nodes[node].edges
         while index:
-            edge = fragments.edges[index]
+            edge = fragments.edges[index]  # read at once, since a visit may move it
+            target, heavier, index = edge.target, weight + edge.argument, edge.next
             for byte in range(edge.first, edge.last + 1):
                 child = trie.child(at, byte)
                 if child:
-                    self._visit(child, edge.target, weight + edge.argument, False)
-            index = edge.next
+                    self._visit(child, target, heavier, False)
 
     def _visit(self, at: int, node: int, weight: int, exited: bool) -> None:
         trie, reached = self.lexicon.trie, self.fragments.nodes[node]
@@ -209,10 +209,10 @@ class Sorter(Struct):
         fragments, leaf = self.fragments, self.fragments.leaves[number]
         self.moves_leaf = 0
         self.moves.clear()
-        self.moves.resize((leaf.end - leaf.start + 1) << 8)
+        self.moves.resize((leaf.size + 1) << 8)
         self.distances.clear()
         self.distances.append(0)
-        for node in fragments.nodes[leaf.start : leaf.end]:
+        for node in fragments.nodes[leaf.start : leaf.start + leaf.size]:
             row, index = len(self.distances) << 8, node.edges
             self.distances.append(node.distance)
             while index:

@@ -134,7 +134,7 @@ class States(Struct):
     def _narrow(self, alike: ByteSpan, node: int, byte: int) -> None:
         """Keep the bytes around `byte` that a node treats alike, and so share its step."""
         fragments = self.parser.fragments
-        index = fragments.nodes[node].edges
+        index = fragments.first_edge(node)
         while index:
             edge = fragments.edges[index]
             if edge.kind > PREFIX:
@@ -153,7 +153,7 @@ class States(Struct):
         for item in self.items[state.start :]:
             if item.node == ACCEPT:
                 state.can_stop = True
-            index = fragments.nodes[item.node].edges
+            index = fragments.first_edge(item.node)
             while index:
                 edge = fragments.edges[index]
                 if edge.kind <= PREFIX:

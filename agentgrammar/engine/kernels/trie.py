@@ -1,11 +1,17 @@
 """Tries of tokens: one of the whole vocabulary, and others of the tails that outlast a leaf.
 
-A node's children lie side by side, and so do their bytes, so finding a child is one `memchr`.
-Entries are in sorted order, so the tokens under a node are one range, its own first.
+A node's children lie side by side, and so do their bytes. Entries are sorted, so the tokens under a
+node are one range, its own first. A narrow mask is little but cache misses in this trie, so a node
+repeats what a descent usually needs of it: its token, and the bytes of its first children.
 """
 
-from agentgrammar.engine.jit.language import I32, U8, Struct, Vec, View
+from agentgrammar.engine.jit.language import I32, U8, U32, Struct, Vec, View, trailing_zeros
 
+NO_TOKEN = -1
+SEVERAL_TOKENS = -2
+
+_INLINE_LABELS = 8
+_EACH_BYTE = 0x0101010101010101
 _FEW = 32  # up to this many entries, an insertion sort beats clearing 257 counters
 
 
@@ -24,11 +30,13 @@ class Entry(Struct):
 
 
 class TrieNode(Struct):
-    children: I32
-    children_end: I32
     start: I32
     own_end: I32
     end: I32
+    children: I32 = 0
+    children_end: I32 = 0
+    token: I32 = NO_TOKEN  # the one that ends here, or `SEVERAL_TOKENS`
+    labels: int = 0
 
 
 class Keyed(Struct):
@@ -45,9 +53,22 @@ class Trie(Struct):
 
     def child(self, node: int, byte: int) -> int:
         """0 if there is none."""
-        first = self.nodes[node].children
-        index = self.labels[first : self.nodes[node].children_end].find(byte)
-        return first + index if index >= 0 else 0
+        first, end = self.nodes[node].children, self.nodes[node].children_end
+        if end - first > _INLINE_LABELS:
+            index = self.labels[first:end].find(byte)
+        else:
+            differences = self.nodes[node].labels ^ byte * _EACH_BYTE
+            index = trailing_zeros((differences - _EACH_BYTE) & ~differences & _EACH_BYTE << 7) >> 3
+        return first + index if 0 <= index < end - first else 0
+
+    def add_tokens(self, node: int, tokens: Vec[U32]) -> None:
+        """Append those that end at a node."""
+        token = self.nodes[node].token
+        if token == SEVERAL_TOKENS:
+            for entry in self.ending_at(node):
+                tokens.append(entry.token)
+        elif token != NO_TOKEN:
+            tokens.append(token)
 
     def has_children(self, node: int) -> bool:
         return self.nodes[node].children < self.nodes[node].children_end
@@ -64,7 +85,7 @@ class Trie(Struct):
 
     def _add_node(self, label: int, start: int, end: int) -> int:
         self.labels.append(label)
-        self.nodes.append(TrieNode(0, 0, start, start, end))
+        self.nodes.append(TrieNode(start, start, end))
         return len(self.nodes) - 1
 
     def _branch(self, spellings: Spellings, node: int, depth: int) -> None:
@@ -75,12 +96,17 @@ class Trie(Struct):
             key = _key(spellings, self.entries[index], depth)
             if key == 0:
                 self.nodes[node].own_end = index + 1
+                self.nodes[node].token = (
+                    SEVERAL_TOKENS if index > start else self.entries[index].token
+                )
             elif key != previous:
                 self._add_node(key - 1, index, index + 1)
             else:
                 self.nodes[len(self.nodes) - 1].end = index + 1
             previous = key
         self.nodes[node].children, self.nodes[node].children_end = children, len(self.nodes)
+        for index in range(min(len(self.nodes) - children, _INLINE_LABELS)):
+            self.nodes[node].labels |= self.labels[children + index] << 8 * index
         for child in range(children, len(self.nodes)):
             self._branch(spellings, child, depth + 1)
 
