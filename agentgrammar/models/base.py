@@ -9,7 +9,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from agentgrammar.dialects import Dialect
 from agentgrammar.errors import UserError
@@ -28,7 +28,7 @@ class Chat:
     tools: Sequence[dict[str, Any]] = ()
     """The `name`, `description` and `parameters` of each tool on offer."""
     answer_format: str = ""
-    """How to answer. It comes last in the system prompt."""
+    """The protocol and the answer's schema. It comes last in the system prompt."""
     reminder: str = ""
     """What follows tool results if the chat template has no place for them."""
 
@@ -46,13 +46,21 @@ class Step:
     pieces: Sequence[SpanPiece]
     tokens: int
     finished: bool = False
+    cuts: Sequence[str] = ()
+    """The labels of the texts that ended in this step because their token budgets were spent."""
+    input_tokens: int | None = None
+    """The prompt's length as a server counted it, which replaces `len(prompt.tokens)`."""
 
 
 class Model(ABC):
     """A language model that can be held to a grammar. It serves any number of agents and runs."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    provider: ClassVar[str] = "agentgrammar"
+    """What traces call the back end."""
+
+    def __init__(self, dialect: Dialect, name: str | None = None) -> None:
         self.dialect = dialect
+        self.name = name
         self._closed = False
 
     @abstractmethod

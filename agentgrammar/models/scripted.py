@@ -5,21 +5,19 @@ could have written, and it gives the same events.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable
 from typing import Any, Final
 
 from agentgrammar.checks import check_count
 from agentgrammar.dialects import named_dialect
 from agentgrammar.engine.native import core_library
-from agentgrammar.engine.spans import SpanReader, UnexpectedText
 from agentgrammar.errors import ModelError
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.checks import checked_texts
-from agentgrammar.grammar.nodes import Labelled, Text, descendants
-from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart
 from agentgrammar.models.base import Chat, Model, Prompt, Step, tightest
 from agentgrammar.models.chat_template import ChatTemplate
 from agentgrammar.models.conversation import lay_out
+from agentgrammar.models.steps import ForbiddenText, StepReader
 from agentgrammar.settings import ModelSettings
 
 BYTES_PER_TOKEN: Final = 4
@@ -37,6 +35,8 @@ class ScriptedModel(Model):
         tokenizer: A transformers tokenizer, to render real prompts and count real tokens.
         chunk_size: How many bytes to write at a time. By default, a whole turn.
     """
+
+    provider = "scripted"
 
     def __init__(
         self,
@@ -77,8 +77,7 @@ class ScriptedModel(Model):
         tokens = tightest(needed, settings.max_tokens, budget)
         data = script if tokens == needed else script[: len(script) * tokens // needed]
 
-        reader = SpanReader(grammar)
-        budgets = _Budgets(grammar, self._count)
+        reader = StepReader(grammar, count=self._count, subject=f"turn {number}")
         size = self._chunk_size or max(len(data), 1)
         counted = 0
         for start in range(0, len(data), size):
@@ -86,49 +85,16 @@ class ScriptedModel(Model):
             self._check_open()
             written = tokens * min(start + size, len(data)) // len(data)
             try:
-                pieces = reader.feed(data[start : start + size])
-            except UnexpectedText as error:
-                yield Step(error.pieces, written - counted)
-                raise ModelError(_describe_refusal(number, data, error.offset)) from None
-            yield Step(budgets.check(pieces), written - counted)
+                step = reader.text(data[start : start + size], written - counted)
+            except ForbiddenText as error:
+                yield error.step
+                raise
+            yield step
             counted = written
-        if tokens == needed and reader.can_stop:
-            yield Step(budgets.check(reader.finish()), 0, finished=True)
+        if tokens == needed:
+            yield reader.finish()
 
     def _count(self, text: str) -> int:
         if self._template:
             return self._template.encoder.count(text)
         return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
-
-
-def _describe_refusal(number: int, data: bytes, offset: int) -> str:
-    before = data[max(offset - 40, 0) : offset].decode(errors="ignore")
-    after = data[offset : offset + 40].decode(errors="ignore")
-    return f"the grammar forbids turn {number} at byte {offset}: {after!r} can't follow {before!r}"
-
-
-class _Budgets:
-    """Checks the token budgets of labelled text, which a `SpanReader` doesn't count."""
-
-    def __init__(self, grammar: Grammar, count: Callable[[str], int]) -> None:
-        self._count = count
-        self._limits = {
-            node.label: node.body.max_tokens
-            for node in descendants(grammar)
-            if isinstance(node, Labelled) and isinstance(node.body, Text)
-        }
-        self._chunks: list[str] = []
-
-    def check(self, pieces: Sequence[SpanPiece]) -> Sequence[SpanPiece]:
-        for piece in pieces:
-            if isinstance(piece, SpanStart):
-                self._chunks.clear()
-            elif not isinstance(piece, SpanEnd):
-                self._chunks.append(piece.text)
-            elif (limit := self._limits.get(piece.label)) is not None:
-                spent = self._count("".join(self._chunks))
-                if spent > limit:
-                    raise ModelError(
-                        f"the script's {piece.label} has {spent} tokens, over its budget of {limit}"
-                    )
-        return pieces
