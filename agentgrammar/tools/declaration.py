@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, Concatenate, Generic, Self, overload
+from typing import Any, Concatenate, Generic, NamedTuple, Self, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -17,7 +17,7 @@ from agentgrammar.checks import check_count, check_number
 from agentgrammar.context import RunContext
 from agentgrammar.errors import UnsupportedSchemaError, UserError
 from agentgrammar.tools.choices import EmptyChoices, TurnChoices
-from agentgrammar.tools.introspection import introspect
+from agentgrammar.tools.introspection import introspect, layers_of
 from agentgrammar.tools.invocation import evaluate
 from agentgrammar.tools.parameters import Parameters, RawParameters, TypedParameters
 
@@ -29,6 +29,18 @@ Enabled = bool | Callable[[RunContext[Any]], bool | Awaitable[bool]]
 
 # Dialects write a name as it is, so it can't hold their quotes, brackets or spaces.
 _NAME = re.compile(r"[\w.:/-]+")
+_OPTIONS = ("name", "description", "timeout", "retries", "requires_approval", "enabled")
+
+
+class _Binding(NamedTuple):
+    """What a function takes before the model's arguments."""
+
+    takes_context: bool = False
+    lacks_self: bool = False
+    to_class: bool = False
+
+
+_UNBOUND = _Binding()
 
 
 class Tool(Generic[P, R]):
@@ -38,6 +50,7 @@ class Tool(Generic[P, R]):
         self,
         function: Callable[P, R],
         parameters: Parameters,
+        binding: _Binding = _UNBOUND,
         *,
         name: str,
         description: str,
@@ -45,10 +58,8 @@ class Tool(Generic[P, R]):
         retries: int | None = None,
         requires_approval: bool = False,
         enabled: Enabled = True,
-        takes_context: bool = False,
-        lacks_self: bool = False,
     ) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
+        if not is_tool_name(name):
             raise UserError("its name may hold only letters, digits and _ . : / -; pass name=")
         if not isinstance(description, str):
             raise UserError(f"its description must be a string, not {description!r}")
@@ -67,8 +78,7 @@ class Tool(Generic[P, R]):
         self.requires_approval = requires_approval
         self.enabled = enabled
         self._parameters = parameters
-        self._takes_context = takes_context
-        self._lacks_self = lacks_self
+        self._binding = binding
 
     @staticmethod
     def from_schema(
@@ -113,11 +123,13 @@ class Tool(Generic[P, R]):
         self: "Tool[Concatenate[Any, Rest], R]", instance: object, owner: type | None = None
     ) -> "Tool[Rest, R]": ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None or not self._lacks_self:
+        if self._binding.to_class:
+            instance = owner or type(instance)
+        if instance is None or not self._binding.lacks_self:
             return self
         bound = copy.copy(self)
         bound.function = MethodType(self.function, instance)
-        bound._lacks_self = False
+        bound._binding = self._binding._replace(lacks_self=False)
         update_wrapper(bound, bound.function, updated=())
         return bound
 
@@ -136,8 +148,8 @@ def tool(
     description: str | None = None,
     timeout: float | None = None,
     retries: int | None = None,
-    requires_approval: bool = False,
-    enabled: Enabled = True,
+    requires_approval: bool | None = None,
+    enabled: Enabled | None = None,
 ) -> Tool[P, R]: ...
 @overload
 def tool(
@@ -146,8 +158,8 @@ def tool(
     description: str | None = None,
     timeout: float | None = None,
     retries: int | None = None,
-    requires_approval: bool = False,
-    enabled: Enabled = True,
+    requires_approval: bool | None = None,
+    enabled: Enabled | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -157,8 +169,8 @@ def tool(
     description: str | None = None,
     timeout: float | None = None,
     retries: int | None = None,
-    requires_approval: bool = False,
-    enabled: Enabled = True,
+    requires_approval: bool | None = None,
+    enabled: Enabled | None = None,
 ) -> Any:
     """Declare a function, sync or async, as a tool. Its signature and docstring give the schema.
 
@@ -168,34 +180,45 @@ def tool(
         timeout: Seconds after which the model is told that the call timed out.
         retries: How many turns in a row it may fail. By default, the agent's `retries`.
         requires_approval: Whether a call runs only if the run's `approve` callback allows it.
-        enabled: Whether it is on offer. A function of `RunContext` is asked before each turn.
+        enabled: `False` keeps it from the model. A function of `RunContext` is asked each turn.
     """
+
+    given: dict[str, Any] = {
+        "name": name,
+        "description": description,
+        "timeout": timeout,
+        "retries": retries,
+        "requires_approval": requires_approval,
+        "enabled": enabled,
+    }
 
     def declare(function: Callable[..., Any]) -> Tool:
         if isinstance(function, str):
             raise UserError(f"a tool's name is a keyword: @tool(name={function!r})")
         with naming(name or getattr(function, "__name__", repr(function))):
-            found = introspect(function)
-            return Tool(
-                function,
-                TypedParameters(found),
-                name=found.name if name is None else name,
-                description=found.description if description is None else description,
-                timeout=timeout,
-                retries=retries,
-                requires_approval=requires_approval,
-                enabled=enabled,
-                takes_context=found.takes_context,
-                lacks_self=found.is_method,
-            )
+            return _declared(function, {k: v for k, v in given.items() if v is not None})
 
     return declare if function is None else declare(function)
+
+
+def _declared(function: Any, given: dict[str, Any]) -> Tool:
+    # A tool that is renamed, wrapped or partly applied keeps its options, above all its approval.
+    inner = next((layer for layer in layers_of(function) if isinstance(layer, Tool)), None)
+    options = ({key: getattr(inner, key) for key in _OPTIONS} if inner else {}) | given
+    if isinstance(function, Tool):
+        return Tool(function.function, function._parameters, function._binding, **options)
+    binds_class = isinstance(function, classmethod)
+    function = function.__func__ if binds_class else function
+    found = introspect(function)
+    binding = _Binding(found.takes_context, found.is_method, binds_class)
+    options = {"name": found.name, "description": found.description} | options
+    return Tool(function, TypedParameters(found), binding, **options)
 
 
 def as_tool(candidate: Callable[..., Any]) -> Tool:
     """`candidate` as a tool that is ready to be called."""
     declared = candidate if isinstance(candidate, Tool) else tool(candidate)
-    if declared._lacks_self:
+    if declared._binding.lacks_self:
         raise UserError(f"tool {declared.name!r} is a method; take it from an instance")
     return declared
 
@@ -215,6 +238,10 @@ async def for_turn(tool: Tool, choices: TurnChoices) -> Tool | None:
     return tool
 
 
+def is_tool_name(name: object) -> bool:
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
 def parameters_of(tool: Tool) -> Parameters:
     return tool._parameters
 
@@ -222,17 +249,19 @@ def parameters_of(tool: Tool) -> Parameters:
 def bind(tool: Tool, args: Any, context: RunContext[Any]) -> Callable[[], Any]:
     """The tool's function with validated arguments filled in."""
     positional, keywords = tool._parameters.unpack(args)
-    if tool._takes_context:
+    if tool._binding.takes_context:
         positional.insert(0, context)
     return partial(tool.function, *positional, **keywords)
 
 
 @contextmanager
-def naming(name: str) -> Iterator[None]:
+def naming(name: str, origin: str = "") -> Iterator[None]:
     """Adds the tool's name to the errors in its declaration."""
     try:
         yield
     except UnsupportedSchemaError as error:
-        raise UnsupportedSchemaError(f"{error.reason} (in tool {name!r})", error.path) from None
+        raise UnsupportedSchemaError(
+            f"{error.reason} (in tool {name!r}{origin})", error.path
+        ) from None
     except UserError as error:
-        raise type(error)(f"tool {name!r}: {error}") from error.__cause__
+        raise type(error)(f"tool {name!r}{origin}: {error}") from error.__cause__

@@ -10,16 +10,33 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Protocol, Self
 
 import pydantic_core
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticInvalidForJsonSchema,
+    PydanticSchemaGenerationError,
+    PydanticUserError,
+    create_model,
+)
 from pydantic.fields import FieldInfo
 
-from agentgrammar.errors import ModelRetry, UserError
+from agentgrammar.errors import GrammarError, LimitError, ModelRetry, UserError
 from agentgrammar.grammar import Grammar, json_schema
-from agentgrammar.tools.choices import TurnChoices
+from agentgrammar.tools.choices import Choices, TurnChoices
 from agentgrammar.tools.introspection import Introspection
 from agentgrammar.tools.schemas import TypedJson
 
 _CONFIG = ConfigDict(protected_namespaces=())
+_DECLARATION_ERRORS = (
+    UserError,
+    PydanticUserError,
+    pydantic_core.SchemaError,
+    NameError,
+    TypeError,
+    ValueError,
+)
 
 
 class Parameters(Protocol):
@@ -48,7 +65,7 @@ class TypedParameters(TypedJson):
         self._field_names = _field_names([parameter.name for parameter in self._parameters])
         try:
             super().__init__(self._model(function, self._parameters))
-        except (PydanticUserError, pydantic_core.SchemaError) as error:
+        except _DECLARATION_ERRORS as error:
             raise self._blame(function, error) from error
 
     def unpack(self, args: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -65,31 +82,57 @@ class TypedParameters(TypedJson):
         self, function: Introspection, parameters: Sequence[inspect.Parameter]
     ) -> type[BaseModel]:
         fields: dict[str, Any] = {}
+        keys: dict[str, str] = {}
         for parameter in parameters:
             name = self._field_names[parameter.name]
             annotation = parameter.annotation
             default = ... if parameter.default is parameter.empty else parameter.default
             # What the signature says in a `Field` comes before the docstring.
             own = FieldInfo.from_annotated_attribute(annotation, default)
+            if isinstance(default, Choices) or Choices in own.metadata:
+                raise UserError("write its type as Annotated[str, Choices(...)]")
+            key = _key_of(own) or parameter.name
+            if keys.setdefault(key, parameter.name) != parameter.name:
+                raise UserError(
+                    f"parameters {keys[key]!r} and {parameter.name!r} both go by the name {key!r}"
+                )
             description = function.parameter_descriptions.get(parameter.name)
             if description and not own.description:
                 annotation = Annotated[annotation, Field(description=description)]
             if name != parameter.name and not own.validation_alias:
                 annotation = Annotated[annotation, Field(alias=parameter.name)]
             fields[name] = (annotation, default)
-        return create_model(function.name, __config__=_CONFIG, **fields)
+        model: type[BaseModel] = create_model(function.name, __config__=_CONFIG, **fields)
+        model.model_rebuild(_types_namespace=function.scope)
+        return model
 
     def _blame(self, function: Introspection, error: Exception) -> UserError:
         """Pydantic names only the type that it can't handle, so try each parameter alone."""
         for parameter in self._parameters:
             try:
                 TypedJson(self._model(function, [parameter]))
-            except (PydanticUserError, pydantic_core.SchemaError):
-                return UserError(
-                    f"parameter {parameter.name!r} has the type {parameter.annotation!r}, which "
-                    "Pydantic can't read from JSON; pass such objects in `deps`"
-                )
+            except _DECLARATION_ERRORS as own:
+                kind = type(own) if type(own) in (GrammarError, LimitError) else UserError
+                return kind(f"parameter {parameter.name!r}: {_reason(own, parameter)}")
         return UserError(str(error))
+
+
+def _reason(error: Exception, parameter: inspect.Parameter) -> str:
+    """Pydantic's own words, except where they advise on what a tool's author can't change."""
+    if isinstance(error, PydanticSchemaGenerationError | PydanticInvalidForJsonSchema):
+        return f"{parameter.annotation!r} can't be read from JSON; pass such objects in `deps`"
+    return str(getattr(error, "message", error))
+
+
+def _key_of(field: FieldInfo) -> str | None:
+    """The alias that the model writes, if there is one."""
+    alias = field.validation_alias
+    if alias is None or isinstance(alias, str):
+        return alias
+    for choice in alias.choices if isinstance(alias, AliasChoices) else ():
+        if isinstance(choice, str):
+            return choice
+    raise UserError("a schema can't describe an AliasPath; give it a plain alias")
 
 
 def _field_names(names: list[str]) -> dict[str, str]:
@@ -108,15 +151,16 @@ def _field_names(names: list[str]) -> dict[str, str]:
 
 
 class RawParameters:
-    lenient = False
-
-    def __init__(self, schema: Mapping[str, Any], function: Callable[..., Any]) -> None:
+    def __init__(
+        self, schema: Mapping[str, Any], function: Callable[..., Any], *, lenient: bool = False
+    ) -> None:
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise UserError("its parameters must be a JSON Schema of the type 'object'")
         if not callable(function):
             raise UserError(f"its function must be callable, not {type(function).__name__}")
         self.schema = self.full_schema = {"type": "object", **copy.deepcopy(dict(schema))}
-        self.grammar = json_schema(self.schema)
+        self.grammar = json_schema(self.schema, lenient=lenient)
+        self.lenient = lenient
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except ValueError:  # some builtins have none

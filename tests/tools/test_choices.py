@@ -1,0 +1,170 @@
+"""`Choices` and `enabled=`: what is on offer in a turn, what is shown, and what is enforced."""
+
+import asyncio
+import enum
+import json
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field, ValidationError
+
+from agentgrammar import AgentRunError, ModelRetry, RunContext, UserError, tool
+from agentgrammar.tools import Choices
+from agentgrammar.tools.choices import TurnChoices
+from agentgrammar.tools.declaration import parameters_of
+from agentgrammar.tools.toolbox import Toolbox
+from tests.reference import matches
+
+FROM_DEPS = Choices(lambda ctx: ctx.deps, show=3)
+Id = Annotated[str, FROM_DEPS]
+
+
+@tool
+def close(ticket: Id): ...
+
+
+async def offered(*tools, deps=None):
+    return await Toolbox(tools).open().offer(TurnChoices(RunContext(deps=deps)))
+
+
+async def held(function, deps=None):
+    [one] = (await offered(function, deps=deps)).values()
+    return parameters_of(one)
+
+
+def allows(parameters, **arguments):
+    """The verdict of the grammar, which must be that of validation."""
+    text = json.dumps(arguments, ensure_ascii=False)
+    try:
+        parameters.validate(text)
+        valid = True
+    except ModelRetry:
+        valid = False
+    assert matches(parameters.grammar, text) == valid
+    return valid
+
+
+async def test_ten_thousand_values_are_enforced_and_three_are_shown():
+    parameters = await held(close, [f"T-{n}" for n in range(10_000)])
+    assert allows(parameters, ticket="T-9999")
+    assert not allows(parameters, ticket="T-10000")
+    summary = 'one of 10000 known values, such as "T-0", "T-1", "T-2"'
+    assert parameters.schema["properties"] == {
+        "ticket": {"type": "string", "description": f"It is {summary}."}
+    }
+    with pytest.raises(ModelRetry) as caught:
+        parameters.validate('{"ticket": "nope"}')
+    assert caught.value.message == f"Validation failed:\n- ticket: Input should be {summary}"
+
+
+async def test_a_short_set_is_shown_as_an_enum_in_a_repeatable_order():
+    shown = (await held(close, {"b", "c", "a"})).schema
+    assert shown["properties"]["ticket"] == {"type": "string", "enum": ["a", "b", "c"]}
+
+
+async def test_values_stay_text():
+    values = ['a"b', "back\\slash", "line\nbreak", "", ".*", "日本", "{what}"]
+    parameters = await held(close, values)
+    assert all(allows(parameters, ticket=value) for value in values)
+    assert not allows(parameters, ticket="anything")
+
+
+async def test_choices_hold_at_any_depth_and_with_other_constraints():
+    class Link(BaseModel):
+        target: Id
+
+    def link(
+        links: list[Link],
+        parent: Annotated[str | None, FROM_DEPS] = None,
+        short: Annotated[Id, Field(max_length=1)] = "a",
+    ): ...
+
+    parameters = await held(link, ["a", "bb"])
+    assert allows(parameters, links=[{"target": "bb"}], parent=None, short="a")
+    assert not allows(parameters, links=[{"target": "c"}])
+    assert not allows(parameters, links=[], parent="c")
+    assert not allows(parameters, links=[], short="bb")
+
+
+async def test_concurrent_turns_each_keep_their_own_values():
+    first, second = await asyncio.gather(held(close, ["a"]), held(close, ["b"]))
+    assert [allows(first, ticket="a"), allows(first, ticket="b")] == [True, False]
+    assert [allows(second, ticket="a"), allows(second, ticket="b")] == [False, True]
+
+
+async def test_the_grammar_is_built_again_only_when_the_values_change():
+    first = await held(close, ["a", "b"])
+    assert await held(close, ["a", "b"]) is first
+    assert await held(close, ["a"]) is not first
+
+
+async def test_a_function_is_called_once_a_turn_however_often_it_is_used():
+    calls = []
+
+    async def ids(ctx):
+        calls.append(ctx.deps)
+        return ["a"]
+
+    shared = Annotated[str, Choices(ids)]
+
+    def merge(one: shared, other: shared): ...
+    def show(one: shared): ...
+
+    await offered(merge, show, deps=1)
+    await offered(merge, show, deps=2)
+    assert calls == [1, 2]
+
+
+async def test_an_empty_set_or_enabled_takes_a_tool_off_the_offer():
+    async def has_any(ctx):
+        return bool(ctx.deps)
+
+    def never(kind: Annotated[str, Choices([])]): ...
+    def ping(): ...
+
+    tools = [close, never, ping, tool(ping, name="off", enabled=False)]
+    tools.append(tool(ping, name="sometimes", enabled=has_any))
+    assert list(await offered(*tools, deps=["a"])) == ["close", "ping", "sometimes"]
+    assert list(await offered(*tools, deps=[])) == ["ping"]
+
+
+def test_outside_a_turn_only_fixed_values_are_known():
+    class Size(enum.StrEnum):
+        SMALL = "s"
+
+    class Order(BaseModel):
+        size: Annotated[str, Choices(Size)]
+        ticket: Id
+
+    assert Order(size="s", ticket="any").ticket == "any"
+    assert Order.model_json_schema()["properties"]["size"]["enum"] == ["s"]
+    with pytest.raises(ValidationError, match='one of "s"'):
+        Order(size="xl", ticket="any")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (("abc",), "a collection of strings"),
+        (([1],), "1 is not one"),
+        ((["\ud800"],), "surrogate"),
+        ((lambda: ["a"],), "takes one argument"),
+        ((["a"], -1), "show"),
+    ],
+)
+def test_bad_values_are_refused_where_they_are_given(arguments, complaint):
+    with pytest.raises(UserError, match=complaint):
+        Choices(*arguments)
+
+
+async def test_a_function_that_misbehaves_is_named():
+    with pytest.raises(UserError, match=r"tool 'close'.*must return strings, and 7"):
+        await offered(close, deps=[7])
+
+    def broken(ctx):
+        raise OSError("disk")
+
+    def pick(one: Annotated[str, Choices(broken)]): ...
+
+    with pytest.raises(AgentRunError, match=r"Choices\(broken\) failed with OSError: disk"):
+        await offered(pick)
