@@ -5,6 +5,6 @@ prompts from it, so it lies below both. To add a family, list it in `detection.D
 """
 
 from agentgrammar.dialects.detection import Render, fit_dialect, named_dialect
-from agentgrammar.dialects.dialect import Dialect
+from agentgrammar.dialects.dialect import CallFormat, Channels, Dialect
 
-__all__ = ["Dialect", "Render", "fit_dialect", "named_dialect"]
+__all__ = ["CallFormat", "Channels", "Dialect", "Render", "fit_dialect", "named_dialect"]

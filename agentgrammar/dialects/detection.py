@@ -46,10 +46,12 @@ _TOOL = {
 }
 
 
-def named_dialect(name: str) -> Dialect:
-    if not isinstance(name, str) or name not in DIALECTS:
-        raise UserError(f"dialect must be one of {list(DIALECTS)}, not {name!r}")
-    return DIALECTS[name]
+def named_dialect(dialect: str | Dialect) -> Dialect:
+    if isinstance(dialect, Dialect):
+        return dialect
+    if not isinstance(dialect, str) or dialect not in DIALECTS:
+        raise UserError(f"dialect must be a Dialect or one of {list(DIALECTS)}, not {dialect!r}")
+    return DIALECTS[dialect]
 
 
 def fit_dialect(render: Render, chosen: Dialect | None) -> Dialect:

@@ -8,10 +8,7 @@ from agentgrammar.dialects.dialect import CallFormat, Dialect
 HERMES = Dialect(
     name="hermes",
     calls=CallFormat(
-        trigger="<tool_call>",
-        before_name='<tool_call>\n{"name": "',
-        before_arguments='", "arguments": ',
-        after_arguments="}\n</tool_call>",
+        call='<tool_call>\n{"name": "$name", "arguments": $arguments}\n</tool_call>',
         separator="\n",
     ),
     thinking="optional",

@@ -8,11 +8,8 @@ from agentgrammar.dialects.dialect import CallFormat, Dialect
 SMOLLM = Dialect(
     name="smollm",
     calls=CallFormat(
-        trigger="<tool_call>",
         begin="<tool_call>[",
-        before_name='{"name": "',
-        before_arguments='", "arguments": ',
-        after_arguments="}",
+        call='{"name": "$name", "arguments": $arguments}',
         separator=", ",
         end="]</tool_call>",
     ),

@@ -1,0 +1,140 @@
+"""The parts of a turn, framed as a dialect frames them.
+
+Most dialects write a turn as one text. Those with channels write a series of messages: there each
+part gets its header, and is closed unless it is the `last`. Text that lies under none of the
+caller's labels, and outside `CALLS`, is framing.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Final
+
+from agentgrammar.dialects import Dialect
+from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag
+from agentgrammar.grammar.nodes import EMPTY, NOTHING, Dispatch, Labelled, Marker, Tag, Text
+from agentgrammar.grammar.regular import chars, complement, intersect, pattern_automaton
+from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.protocols.calls.grammar import call_tags
+from agentgrammar.protocols.calls.labels import CALLS
+from agentgrammar.tools.declaration import Tool
+
+_NEWLINES: Final = repeat("\n", max=3)
+_NEWLINE: Final = repeat("\n", max=1)
+
+
+class TurnSyntax:
+    """For one turn that offers `tools`. `after_results` says that its prompt ends in results."""
+
+    def __init__(
+        self, dialect: Dialect, tools: Sequence[Tool] = (), *, after_results: bool = False
+    ) -> None:
+        self._dialect = dialect
+        self._channels = channels = dialect.channels
+        self._tags = call_tags(dialect.calls, tools) if tools else ()
+        mode = (after_results and dialect.thinking_after_results) or dialect.thinking
+        self.thinks: Final = mode != "never"
+        """Whether the model may think of its own accord."""
+        self.opened: Final = mode == "opened"
+        """Whether the turn starts inside the thinking."""
+        self.gap: Final = EMPTY if channels else _NEWLINES
+        """What may come between two parts, unless one is free text that takes in the newlines."""
+        self.thinking_markers: Final = (dialect.think_begin.strip(), dialect.think_end.strip())
+        self.call_markers: Final = () if channels else dialect.calls.triggers
+        """What calls open with. With channels, calls can't start inside another part."""
+
+    def thinking(self, body: Grammar, *, first: bool = True) -> Grammar:
+        """Free text in `body` ends at the closing marker. `first`: nothing precedes it."""
+        begin = "" if first and self.opened else self._dialect.think_begin
+        return tag(begin, body, self._dialect.think_end)
+
+    def no_thinking(self) -> Grammar:
+        """How a turn starts that doesn't think: it closes what the template opened."""
+        return sequence(_NEWLINE, Marker(self._dialect.think_end)) if self.opened else EMPTY
+
+    def section(self, body: Grammar, *, last: bool = False) -> Grammar:
+        """Anything that the user may read, other than the answer."""
+        if self._channels and not last:
+            return self._message(self._channels.prose, body, last)
+        return self.answer(body, last=last)
+
+    def answer(self, body: Grammar, *, last: bool = True) -> Grammar:
+        return self._message(self._channels.answer, body, last) if self._channels else body
+
+    def calls(self, min_calls: int, max_calls: int | None, *, last: bool = True) -> Grammar:
+        """Calls and nothing else. It is `NOTHING` if there can't be as many as `min_calls`."""
+        block = self._block(max(min_calls, 1), max_calls)
+        if block is None:
+            return NOTHING if min_calls else EMPTY
+        labelled = Labelled(CALLS, block)
+        if self._channels:
+            framed = self._message("", labelled, last)
+        else:
+            framed = sequence(_NEWLINES, labelled, _NEWLINE)
+        return framed if min_calls else repeat(framed, max=1)
+
+    def text(
+        self,
+        excludes: Iterable[str] = (),
+        *,
+        until: str | None = None,
+        max_tokens: int | None = None,
+    ) -> Grammar:
+        """Free text that can't be taken for calls, for thinking or for the end of the turn."""
+        banned = [*excludes, *self._framing()]
+        if self._dialect.calls.with_prose:
+            banned += self.call_markers
+        elif self._tags and until is None and max_tokens is None:
+            return _text_starting_otherwise(self.call_markers, tuple(banned))
+        elif self._tags:
+            banned += self.call_markers
+        return Text(banned, until, max_tokens)
+
+    def prose_and_calls(
+        self, label: str, max_calls: int | None, excludes: Iterable[str] = ()
+    ) -> Grammar:
+        """The rest of a turn: free text under `label`, with up to `max_calls` calls or none."""
+        calls, excludes = self._dialect.calls, tuple(excludes)
+        prose = Labelled(label, self.text(excludes))
+        block = self._block(1, max_calls)
+        if block is None:
+            return self.answer(prose)
+        if self._channels or not calls.with_prose:
+            preamble = repeat(self.section(prose), max=1) if self._channels else EMPTY
+            return one_of(self.answer(prose), sequence(preamble, self.calls(1, max_calls)))
+        tags, most = ((block,), 1) if calls.begin else (self._tags, self._most(max_calls))
+        between = Text([*excludes, *self._framing()])
+        return Labelled(label, Dispatch(tags, calls.triggers, between, 0, most, CALLS))
+
+    def end(self) -> Grammar:
+        """What follows the last part, in case the tokenizer's stop tokens don't cover it."""
+        closing = repeat(Marker(self._channels.end), max=1) if self._channels else EMPTY
+        stops = [Marker(stop) for stop in self._dialect.stops]
+        return sequence(closing, repeat(one_of(*stops), max=1)) if stops else closing
+
+    def _framing(self) -> list[str]:
+        if self._channels:
+            return [*self._dialect.stops, self._channels.end]
+        return [*self._dialect.stops, *(self.thinking_markers if self.thinks else ())]
+
+    def _message(self, header: str, body: Grammar, last: bool) -> Grammar:
+        assert self._channels
+        return tag(header, body, "" if last else self._channels.end + self._channels.start)
+
+    def _most(self, max_calls: int | None) -> int | None:
+        return max_calls if self._dialect.calls.parallel or max_calls == 0 else 1
+
+    def _block(self, least: int, max_calls: int | None) -> Tag | None:
+        calls, most = self._dialect.calls, self._most(max_calls)
+        if not self._tags or (most is not None and most < least):
+            return None
+        call = one_of(*self._tags)
+        room = None if most is None else most - 1
+        more = repeat(sequence(Marker(calls.separator), call), least - 1, room)
+        return Tag(calls.begin, sequence(call, more), calls.end)
+
+
+@lru_cache(maxsize=64)
+def _text_starting_otherwise(openings: tuple[str, ...], banned: tuple[str, ...]) -> Grammar:
+    escaped = ("".join(f"\\u{{{ord(char):x}}}" for char in text) for text in openings)
+    others = complement(pattern_automaton(f"^\n*(?:{'|'.join(escaped)})", search=True))
+    return chars(intersect(others, text_without(banned)) if banned else others)
