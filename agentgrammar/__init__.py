@@ -4,11 +4,12 @@ This is what an application needs to declare and run an agent. Events, messages,
 and the engine have modules of their own, and torch is loaded only with a model that needs it.
 """
 
-from agentgrammar.agent import Agent, RunStream
+from agentgrammar.agent import Agent, Defer, RunStream
 from agentgrammar.context import RunContext
 from agentgrammar.errors import (
     AgentGrammarError,
     AgentRunError,
+    ApprovalRequired,
     GrammarError,
     LimitError,
     ModelError,
@@ -21,13 +22,16 @@ from agentgrammar.errors import (
 from agentgrammar.messages import Message
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings
-from agentgrammar.tools import Tool, tool
+from agentgrammar.tools import Choices, Tool, tool
 from agentgrammar.usage import Usage, UsageLimits
 
 __all__ = [
     "Agent",
     "AgentGrammarError",
     "AgentRunError",
+    "ApprovalRequired",
+    "Choices",
+    "Defer",
     "GrammarError",
     "LimitError",
     "Message",

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agentgrammar.events import ToolCall
     from agentgrammar.messages import Message
 
 
@@ -47,7 +48,24 @@ class AgentRunError(AgentGrammarError):
     def __init__(self, message: str, messages: Iterable["Message"] = ()) -> None:
         super().__init__(message)
         self.messages = list(messages)
-        """The conversation so far, with a result for every call, so a new run can take it up."""
+        """The conversation so far, which a new run can take up."""
+
+
+class ApprovalRequired(AgentRunError):
+    """Calls were deferred. To settle them, run with `messages` as the history and no prompt."""
+
+    def __init__(self, pending: Iterable["ToolCall"], messages: Iterable["Message"] = ()) -> None:
+        self.pending = list(pending)
+        """The calls that await a decision, in their order."""
+        names = ", ".join(call.tool_name for call in self.pending)
+        super().__init__(
+            f"calls await approval: {names}; "
+            "resume with message_history=error.messages, approve= and no prompt",
+            messages,
+        )
+
+    def __reduce__(self) -> tuple[type["ApprovalRequired"], tuple[object, ...]]:
+        return type(self), (self.pending, self.messages)
 
 
 class UsageLimitExceeded(AgentRunError):

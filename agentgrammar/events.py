@@ -18,6 +18,7 @@ __all__ = [
     "Event",
     "OutputDelta",
     "RunEnd",
+    "SectionDelta",
     "TextDelta",
     "ThinkingDelta",
     "ToolCall",
@@ -66,6 +67,16 @@ class TextDelta(_Event):
 
 
 @dataclass(frozen=True, slots=True)
+class SectionDelta(_Event):
+    """More of one of the protocol's own sections, without its tags."""
+
+    type: Literal["section_delta"] = field(default="section_delta", init=False, repr=False)
+    name: str
+    """The field that declares it."""
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCallStart(_Event):
     """The model has named the tool that it is calling."""
 
@@ -91,7 +102,7 @@ class ToolCallDelta(_Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolCall(_Event):
-    """A call is complete and valid. It starts to run when the next event is asked for."""
+    """A call is complete and valid. It has been started, or awaits approval."""
 
     type: Literal["tool_call"] = field(default="tool_call", init=False, repr=False)
     tool_call_id: str
@@ -135,6 +146,8 @@ class TurnEnd(_Event):
     """An instance of the protocol."""
     usage: Usage
     """What this turn alone spent."""
+    cuts: tuple[str, ...] = ()
+    """The fields that were closed because their token budgets ran out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +164,7 @@ class RunEnd(_Event):
 Event = (
     ThinkingDelta
     | TextDelta
+    | SectionDelta
     | ToolCallStart
     | ToolCallDelta
     | ToolCall

@@ -22,12 +22,14 @@ class RunResult(Generic[Output_co]):
     usage: Usage
     turns: list[Any] = field(repr=False)
     """What the model wrote in each turn, as instances of the protocol."""
-    _history: tuple[Message, ...] = field(repr=False)
+    cuts: list[tuple[str, ...]] = field(repr=False)
+    """For each of `turns`, the fields that were closed because their token budgets ran out."""
+    _messages: tuple[Message, ...] = field(repr=False)
     _added: tuple[Message, ...] = field(repr=False)
 
     def all_messages(self) -> list[Message]:
         """The whole conversation. Pass it as `message_history=` to go on with it."""
-        return [*self._history, *self._added]
+        return list(self._messages)
 
     def new_messages(self) -> list[Message]:
         """What this run added, from its prompt on."""

@@ -4,6 +4,7 @@
 """
 
 from agentgrammar.agent.agent import Agent
+from agentgrammar.agent.approval import Defer
 from agentgrammar.agent.stream import RunStream
 
-__all__ = ["Agent", "RunStream"]
+__all__ = ["Agent", "Defer", "RunStream"]

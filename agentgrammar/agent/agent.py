@@ -7,7 +7,7 @@ at once, but a model given by its id is loaded only when a run needs it.
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Generic, Union, get_args, get_origin
@@ -16,6 +16,8 @@ from typing_extensions import TypeForm, TypeVar
 
 from agentgrammar import models
 from agentgrammar.agent import bridge
+from agentgrammar.agent.approval import Approve, Approver, ask_caller
+from agentgrammar.agent.preparation import PreparedTurn, Preparer
 from agentgrammar.agent.rules import Rules, check_tool_choice
 from agentgrammar.agent.run import Run
 from agentgrammar.agent.stream import RunStream
@@ -26,10 +28,11 @@ from agentgrammar.errors import UserError
 from agentgrammar.events import RunEnd
 from agentgrammar.messages import Message
 from agentgrammar.models import Model
-from agentgrammar.protocols.output import OutputFormat
+from agentgrammar.protocols.shape import TurnShape
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings, merged
-from agentgrammar.tools.declaration import Tool, as_tool
+from agentgrammar.tools.declaration import Enabled, Tool, tool
+from agentgrammar.tools.toolbox import Toolbox, ToolSource
 from agentgrammar.usage import UsageLimits
 
 Deps = TypeVar("Deps", default=None)
@@ -45,8 +48,9 @@ class Agent(Generic[Deps, Output]):
     Args:
         model: A Hugging Face Hub id, a folder, or a `Model`.
         instructions: A string, or a sync or async function of `RunContext` that is asked each turn.
-        tools: Tools, plain functions or bound methods.
+        tools: Tools, plain functions, bound methods or MCP servers.
         output_type: Any type that Pydantic can validate. A `str` is free text.
+        protocol: The shape of a turn, as a class. See `agentgrammar.protocols`.
         deps_type: The type of the `deps` that every run must bring.
         model_settings: The defaults for this agent's runs.
         retries: How many turns in a row a tool may fail, and how many answers may be invalid.
@@ -57,8 +61,9 @@ class Agent(Generic[Deps, Output]):
         model: ModelSource,
         *,
         instructions: str | Callable[[RunContext[Deps]], str | Awaitable[str]] | None = None,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[ToolSource] = (),
         output_type: TypeForm[Output] = str,  # type: ignore[assignment]
+        protocol: type | None = None,
         deps_type: TypeForm[Deps] | None = None,
         model_settings: ModelSettings | None = None,
         retries: int = 1,
@@ -69,13 +74,12 @@ class Agent(Generic[Deps, Output]):
             )
         check_count("retries", retries, least=0)
         self._model = _checked_model(model)
-        self._instructions = instructions or ""
-        self._tools = _by_name(tools)
-        self._output = OutputFormat(output_type)
+        self._toolbox = Toolbox(tools)
+        self._preparer = Preparer(instructions or "", TurnShape(protocol, output_type))
         self._deps_type = deps_type
         self._settings = _checked(model_settings, ModelSettings, "model_settings")
         self._retries = retries
-        check_tool_choice(self._settings, self._tools)
+        check_tool_choice(self._settings, self._toolbox)
         self._loaded: dict[str, Model] = {}
         self._loading = threading.Lock()
 
@@ -93,6 +97,7 @@ class Agent(Generic[Deps, Output]):
         model: ModelSource | None = None,
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
+        approve: Approve[Deps] | None = None,
     ) -> RunResult[Output]:
         """Run until the model answers. The arguments are those of `stream`."""
         async with self.stream(
@@ -102,6 +107,7 @@ class Agent(Generic[Deps, Output]):
             model=model,
             model_settings=model_settings,
             usage_limits=usage_limits,
+            approve=approve,
         ) as events:
             [result] = [event.result async for event in events if isinstance(event, RunEnd)]
         return result
@@ -115,6 +121,7 @@ class Agent(Generic[Deps, Output]):
         model: ModelSource | None = None,
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
+        approve: Approve[Deps] | None = None,
     ) -> RunResult[Output]:
         """`run` for code that isn't async. It works in a notebook's running loop too."""
         # On this thread, where Ctrl-C can stop a download.
@@ -127,6 +134,7 @@ class Agent(Generic[Deps, Output]):
                 model=loaded,
                 model_settings=model_settings,
                 usage_limits=usage_limits,
+                approve=approve,
             )
         )
 
@@ -139,6 +147,7 @@ class Agent(Generic[Deps, Output]):
         model: ModelSource | None = None,
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
+        approve: Approve[Deps] | None = None,
     ) -> RunStream:
         """The events of a run, for `async with` and `async for`. The last is `RunEnd`.
 
@@ -149,23 +158,68 @@ class Agent(Generic[Deps, Output]):
             model: Replaces the agent's model for this run.
             model_settings: Override the agent's, field by field.
             usage_limits: By default, 20 turns.
+            approve: Decides each call that `requires_approval`. Without it they are deferred.
         """
+        transcript = Transcript(message_history, prompt)
+        return RunStream(self._run(transcript, deps, model, model_settings, usage_limits, approve))
+
+    def as_tool(
+        self,
+        name: str = "ask_agent",
+        description: str = "Hand a task to another agent, and get its answer.",
+        *,
+        timeout: float | None = None,
+        retries: int | None = None,
+        requires_approval: bool = False,
+        enabled: Enabled = True,
+    ) -> Tool[[RunContext[Deps], str], Coroutine[Any, Any, Output]]:
+        """This agent as another's tool. Each call is a new run, with the caller's `deps`.
+
+        The arguments are those of `@tool`. The caller's `approve` decides this agent's calls.
+        """
+
+        async def ask(context: RunContext[Any], prompt: str) -> Any:
+            """Run the agent.
+
+            Args:
+                prompt: The whole task. The agent sees nothing else of this conversation.
+            """
+            return (await self.run(prompt, deps=context.deps, approve=ask_caller)).output
+
+        return tool(
+            ask,
+            name=name,
+            description=description,
+            timeout=timeout,
+            retries=retries,
+            requires_approval=requires_approval,
+            enabled=enabled,
+        )
+
+    def _run(
+        self,
+        transcript: Transcript,
+        deps: Deps | None,
+        model: ModelSource | None,
+        model_settings: ModelSettings | None = None,
+        usage_limits: UsageLimits | None = None,
+        approve: Approve[Deps] | None = None,
+    ) -> Run:
         if deps is None and not _allows_none(self._deps_type):
             raise UserError(f"the agent's deps_type is {self._deps_type!r}, so a run needs deps=")
         settings = merged(self._settings, _checked(model_settings, ModelSettings, "model_settings"))
-        check_tool_choice(settings, self._tools)
+        check_tool_choice(settings, self._toolbox)
         limits = _checked(usage_limits, UsageLimits, "usage_limits")
-        run = Run(
+        return Run(
             get_model=partial(self._load_off_loop, self._source(model)),
-            instructions=self._instructions,
-            tools=self._tools,
-            output=self._output,
+            preparer=self._preparer,
+            toolbox=self._toolbox,
             settings=settings,
             rules=Rules(settings, limits, self._retries),
+            approver=Approver(approve),
             deps=deps,
-            transcript=Transcript(message_history, prompt),
+            transcript=transcript,
         )
-        return RunStream(run)
 
     def _source(self, override: ModelSource | None) -> Model | str:
         return self._model if override is None else _checked_model(override)
@@ -181,6 +235,17 @@ class Agent(Generic[Deps, Output]):
     async def _load_off_loop(self, source: Model | str) -> Model:
         ready = source if isinstance(source, Model) else self._loaded.get(source)
         return ready or await asyncio.to_thread(self._load, source)
+
+
+async def first_turn(
+    agent: Agent[Deps, Any],
+    prompt: str,
+    *,
+    deps: Deps | None = None,
+    model: ModelSource | None = None,
+) -> PreparedTurn:
+    """The prompt and the grammar that a run would start with, for the terminal to explain."""
+    return await agent._run(Transcript((), prompt), deps, model).first_turn()
 
 
 def _checked_model(model: ModelSource) -> Model | str:
@@ -200,17 +265,6 @@ def _checked(value: T | None, kind: type[T], name: str) -> T:
     if not isinstance(value, kind):
         raise UserError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}")
     return value
-
-
-def _by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
-    if not isinstance(tools, Iterable):
-        raise UserError(f"tools must be a list, not {tools!r}")
-    named: dict[str, Tool] = {}
-    for tool in map(as_tool, tools):
-        if tool.name in named:
-            raise UserError(f"two tools are named {tool.name!r}; rename one with @tool(name=...)")
-        named[tool.name] = tool
-    return named
 
 
 def _allows_none(type_: object) -> bool:

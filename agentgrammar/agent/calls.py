@@ -5,21 +5,27 @@ model could mend becomes a result for it to read. Any other exception ends the r
 """
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Final
 
 import pydantic_core
+from opentelemetry.trace import Span
 
-from agentgrammar.agent import bridge
+from agentgrammar.agent import tracing
+from agentgrammar.agent.approval import Approver, Defer
 from agentgrammar.context import RunContext
-from agentgrammar.errors import AgentRunError, ModelRetry
+from agentgrammar.errors import AgentGrammarError, AgentRunError, ModelRetry
 from agentgrammar.events import ToolCall, ToolResult
 from agentgrammar.messages import Outcome, RecordedCall, ToolMessage
+from agentgrammar.protocols.offer import Offer
+from agentgrammar.tools import invocation
 from agentgrammar.tools.declaration import Tool, bind, parameters_of
+from agentgrammar.tools.invocation import failure
 
-_NOT_STARTED = "The run ended before this call started."
-_INTERRUPTED = "The run ended before this call gave a result. It may or may not have taken effect."
+_NOT_STARTED: Final = "The run ended before this call started."
+_INTERRUPTED: Final = (
+    "The run ended before this call gave a result. It may or may not have taken effect."
+)
 
 
 @dataclass(slots=True)
@@ -27,13 +33,21 @@ class Call:
     """One call. Its result is `interrupted` until a better one is known."""
 
     recorded: RecordedCall
-    tool: Tool
+    tool: Tool | None
+    """`None` if it is not on offer."""
     valid: ToolCall | None = None
     outcome: Outcome = "interrupted"
     content: Any = _NOT_STARTED
     text: str = _NOT_STARTED
     """`content` as the model reads it."""
     task: asyncio.Task[None] | None = None
+    started: bool = False
+    deferred: bool = False
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether nothing has come of it yet, so that a later run could still make it."""
+        return self.outcome == "interrupted" and not self.started
 
     def settle(self, outcome: Outcome, content: Any) -> None:
         if isinstance(content, str):
@@ -44,47 +58,62 @@ class Call:
         self.outcome, self.content = outcome, content
 
     def event(self) -> ToolResult:
-        return ToolResult(self.recorded.tool_call_id, self.tool.name, self.content, self.outcome)
+        recorded = self.recorded
+        return ToolResult(recorded.tool_call_id, recorded.tool_name, self.content, self.outcome)
 
     def message(self) -> ToolMessage:
-        return ToolMessage(self.recorded.tool_call_id, self.tool.name, self.text, self.outcome)
+        recorded = self.recorded
+        return ToolMessage(recorded.tool_call_id, recorded.tool_name, self.text, self.outcome)
 
 
 class TurnCalls:
-    def __init__(self, tools: Mapping[str, Tool], context: RunContext[Any]) -> None:
-        self._tools = tools
+    """`span` is the run's."""
+
+    def __init__(
+        self, offer: Offer, context: RunContext[Any], approver: Approver, span: Span
+    ) -> None:
+        self._tools = {tool.name: tool for tool in offer.tools}
+        self._max_calls = offer.max_calls
         self._context = context
-        self._failure: AgentRunError | None = None
+        self._approver = approver
+        self._span = span
+        self._failure: AgentGrammarError | None = None
         self.calls: list[Call] = []
 
-    def add(self, recorded: RecordedCall) -> Call:
-        """Validate a call that the model has just completed."""
-        call = Call(recorded, self._tools[recorded.tool_name])
-        self.calls.append(call)
-        try:
-            args = parameters_of(call.tool).validate(recorded.arguments)
-        except ModelRetry as retry:
-            call.settle("retry", f"{retry.message}\nFix the arguments and call again.")
-        except Exception as error:
-            raise failure(f"a validator of tool {call.tool.name!r}", error) from error
-        else:
-            call.valid = ToolCall(recorded.tool_call_id, recorded.tool_name, args)
-        return call
+    def valid(self) -> list[ToolCall]:
+        return [call.valid for call in self.calls if call.valid]
 
-    def start(self, call: Call, args: Any) -> None:
-        call.task = asyncio.create_task(self._execute(call, args), name=f"tool {call.tool.name}")
+    def deferred(self) -> list[ToolCall]:
+        return [call.valid for call in self.calls if call.valid and call.deferred]
+
+    def start(self, recorded: RecordedCall) -> ToolCall | None:
+        """Validate a call that is complete, and start it if it is valid."""
+        call = Call(recorded, tool := self._tools.get(recorded.tool_name))
+        self.calls.append(call)
+        if tool is None:  # it was deferred, and has been disabled since
+            call.settle("denied", "The tool is no longer available, so the call did not run.")
+        elif (
+            len(self.calls) > self._max_calls
+        ):  # a grammar bounds each list of calls, not their sum
+            call.settle("denied", f"Only {self._max_calls} calls could run in this turn.")
+        elif valid := _validate(call, tool):
+            call.task = asyncio.create_task(
+                self._serve(call, tool, valid), name=f"tool {tool.name}"
+            )
+        return call.valid
 
     def check(self) -> None:
         """Raise the failure of any call, so the run needn't wait for the rest of the turn."""
         if self._failure:
             raise self._failure
 
-    async def wait_for(self, call: Call) -> None:
-        """Return when `call` has its result, unless some call fails first."""
+    async def wait_for(self, call: Call) -> bool:
+        """Whether `call` comes to a result and is not deferred. Raises if some call fails first."""
         while call.task and not call.task.done() and not self._failure:
             await asyncio.wait(self._running(), return_when=asyncio.FIRST_COMPLETED)
-        if call.outcome == "interrupted":
-            raise self._failure or AgentRunError(f"tool {call.tool.name!r} was cancelled")
+        if call.outcome == "interrupted" and not call.deferred:
+            raise self._failure or AgentRunError(f"tool {call.recorded.tool_name!r} was cancelled")
+        return not call.deferred
 
     async def cancel(self) -> None:
         """Stop the calls that are still running, and wait until they have."""
@@ -96,21 +125,57 @@ class TurnCalls:
     def _running(self) -> list[asyncio.Task[None]]:
         return [call.task for call in self.calls if call.task and not call.task.done()]
 
-    async def _execute(self, call: Call, args: Any) -> None:
-        call.settle("interrupted", _INTERRUPTED)
-        context = replace(self._context, tool_call_id=call.recorded.tool_call_id)
-        deadline = asyncio.timeout(call.tool.timeout)
+    async def _serve(self, call: Call, tool: Tool, valid: ToolCall) -> None:
+        context = replace(self._context, tool_call_id=valid.tool_call_id)
         try:
-            async with deadline:
-                result = await bridge.call(bind(call.tool, args, context))
-            call.settle("ok", result)
-        except ModelRetry as retry:
-            call.settle("retry", str(retry.message))
+            if tool.requires_approval and not await self._approved(call, valid, context):
+                return
+        except AgentGrammarError as error:
+            self._failure = self._failure or error
+            return
+        try:
+            with tracing.call_span(self._span, call.recorded) as span:
+                self._approver.share()
+                await _execute(call, tool, valid.args, context)
+                tracing.note_result(span, call.message())
         except Exception as error:
-            if isinstance(error, TimeoutError) and deadline.expired():
-                call.settle("timeout", f"The call timed out after {call.tool.timeout:g} seconds.")
-            else:
-                self._failure = self._failure or failure(f"tool {call.tool.name!r}", error)
+            self._failure = self._failure or failure(f"tool {tool.name!r}", error)
+
+    async def _approved(self, call: Call, valid: ToolCall, context: RunContext[Any]) -> bool:
+        objection = await self._approver.objection(valid, context)
+        if isinstance(objection, Defer):
+            call.deferred = True
+        elif objection is not None:
+            call.settle("denied", objection)
+        return objection is None
+
+
+def _validate(call: Call, tool: Tool) -> ToolCall | None:
+    try:
+        args = parameters_of(tool).validate(call.recorded.arguments)
+    except ModelRetry as retry:
+        call.settle("retry", f"{retry.message}\nFix the arguments and call again.")
+    except Exception as error:
+        raise failure(f"a validator of tool {tool.name!r}", error) from error
+    else:
+        call.valid = ToolCall(call.recorded.tool_call_id, tool.name, args)
+    return call.valid
+
+
+async def _execute(call: Call, tool: Tool, args: Any, context: RunContext[Any]) -> None:
+    call.started = True
+    call.settle("interrupted", _INTERRUPTED)
+    deadline = asyncio.timeout(tool.timeout)
+    try:
+        async with deadline:
+            result = await invocation.call(bind(tool, args, context))
+        call.settle("ok", result)
+    except ModelRetry as retry:
+        call.settle("retry", str(retry.message))
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        call.settle("timeout", f"The call timed out after {tool.timeout:g} seconds.")
 
 
 def _as_text(content: Any) -> str:
@@ -120,10 +185,3 @@ def _as_text(content: Any) -> str:
         raise TypeError(
             f"its result can't be written as JSON, so return text or plain data ({error})"
         ) from error
-
-
-def failure(culprit: str, error: Exception) -> AgentRunError:
-    """The error that ends a run in which users' code raised `error`."""
-    ended = AgentRunError(f"{culprit} failed with {type(error).__name__}: {error}")
-    ended.__cause__ = error
-    return ended

@@ -6,26 +6,21 @@ to answer. It fails only if no turn could keep both the limit and the `tool_choi
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from agentgrammar.agent.calls import Call
 from agentgrammar.errors import AgentRunError, UsageLimitExceeded, UserError
+from agentgrammar.protocols.offer import Offer
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS, ModelSettings
 from agentgrammar.tools import Tool
+from agentgrammar.tools.toolbox import Toolbox
 from agentgrammar.usage import Usage, UsageLimits
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
-    """The calls that one turn may make."""
-
-    tools: Sequence[Tool] = ()
-    must_call: bool = False
-    max_calls: int = 0
-
-
-def check_tool_choice(settings: ModelSettings, tools: Mapping[str, Tool]) -> None:
-    choice = settings.tool_choice
+def check_tool_choice(settings: ModelSettings, toolbox: Toolbox) -> None:
+    """As far as can be told before a run. A tool set may bring any tool."""
+    choice, tools = settings.tool_choice, toolbox.declared
+    if toolbox.toolsets:
+        return
     if choice == "required" and not tools:
         raise UserError("tool_choice is 'required', but the agent has no tools")
     if isinstance(choice, list | tuple) and (unknown := [n for n in choice if n not in tools]):
@@ -39,9 +34,11 @@ class Rules:
         self._limits = limits
         self._retries = retries
         self._tool_failures = Counter[str]()
-        self._answer_failures = 0
+        self._invalid_replies = 0
+        self._stalled = False
 
-    def offer(self, enabled: Sequence[Tool], usage: Usage) -> Offer:
+    def offer(self, enabled: Mapping[str, Tool], usage: Usage) -> Offer:
+        stalled, self._stalled = self._stalled, False
         limits = self._limits
         turns_left = None if limits.turns is None else limits.turns - usage.turns
         if turns_left == 0:
@@ -50,9 +47,11 @@ class Rules:
         if limits.tool_calls is not None:
             max_calls = min(max_calls, limits.tool_calls - usage.tool_calls)
         if self._choice in ("auto", "none"):
-            return Offer(enabled, False, max_calls) if max_calls else Offer()
+            if enabled and max_calls:
+                return Offer(tuple(enabled.values()), max_calls, must_act=stalled)
+            return Offer(must_act=stalled or turns_left == 1)
 
-        chosen = [t for t in enabled if self._choice == "required" or t.name in self._choice]
+        chosen = [t for n, t in enabled.items() if self._choice == "required" or n in self._choice]
         if not chosen:
             raise UserError(f"tool_choice is {self._choice!r}, but no such tool is enabled")
         if not max_calls:
@@ -60,7 +59,7 @@ class Rules:
                 f"tool_choice={self._choice!r} needs a call and then an answer, "
                 f"and {limits} leaves no room for both"
             )
-        return Offer(chosen, True, max_calls)
+        return Offer(tuple(chosen), max_calls, must_call=True, must_act=True)
 
     def token_budget(self, spent: int) -> int | None:
         """How many more tokens the model may write. Raises if that is none."""
@@ -70,19 +69,24 @@ class Rules:
         return None if limit is None else limit - spent
 
     def note_calls(self, calls: Sequence[Call]) -> None:
-        """Take in a turn's results. A tool's failures in one turn count once."""
+        """Take in a turn's results. A tool's failures in one turn count once, and a denial not."""
         if any(call.valid for call in calls):
             self._choice = "auto"
-        failed = {call.tool.name: call for call in calls if call.outcome != "ok"}
-        for name in {call.tool.name for call in calls}.difference(failed):
+        made = [(call.tool, call) for call in calls if call.tool and call.outcome != "denied"]
+        failed = {tool.name: (tool, call) for tool, call in made if call.outcome != "ok"}
+        for name in {tool.name for tool, _ in made}.difference(failed):
             self._tool_failures[name] = 0
-        for name, call in failed.items():
+        for name, (tool, call) in failed.items():
             self._tool_failures[name] += 1
-            retries = self._retries if call.tool.retries is None else call.tool.retries
+            retries = self._retries if tool.retries is None else tool.retries
             if self._tool_failures[name] > retries:
                 raise AgentRunError(f"tool {name!r} is out of retries ({retries}): {call.text}")
 
-    def note_invalid_answer(self, reason: str) -> None:
-        self._answer_failures += 1
-        if self._answer_failures > self._retries:
+    def note_invalid_reply(self, reason: str) -> None:
+        self._invalid_replies += 1
+        if self._invalid_replies > self._retries:
             raise AgentRunError(f"the answer is out of retries ({self._retries}): {reason}")
+
+    def note_stall(self) -> None:
+        """The turn had neither a call nor an answer."""
+        self._stalled = True

@@ -4,152 +4,181 @@ Nothing happens between two events except the calls already started, which is al
 there is to manage. However the generator ends, it cancels those calls and waits for them.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from agentgrammar.agent import bridge
-from agentgrammar.agent.calls import TurnCalls, failure
-from agentgrammar.agent.rules import Offer, Rules
+from opentelemetry.trace import Span
+
+from agentgrammar.agent import tracing
+from agentgrammar.agent.approval import Approver
+from agentgrammar.agent.calls import TurnCalls
+from agentgrammar.agent.preparation import PreparedTurn, Preparer
+from agentgrammar.agent.rules import Rules
 from agentgrammar.agent.transcript import Transcript
 from agentgrammar.context import RunContext
-from agentgrammar.errors import AgentRunError, ModelRetry, OutputTruncated, UserError
+from agentgrammar.errors import AgentRunError, ApprovalRequired, OutputTruncated
 from agentgrammar.events import Event, RunEnd, TurnEnd
 from agentgrammar.messages import RecordedCall, UserMessage
-from agentgrammar.models.base import Chat, Model, Step
-from agentgrammar.protocols import Answer, Turn
-from agentgrammar.protocols.output import OutputFormat
+from agentgrammar.models.base import Model
+from agentgrammar.protocols import Answer
+from agentgrammar.protocols.offer import Offer
 from agentgrammar.protocols.reader import TurnReader
-from agentgrammar.protocols.turn_grammar import turn_grammar
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings
-from agentgrammar.tools.declaration import Tool, parameters_of
+from agentgrammar.tools.choices import TurnChoices
+from agentgrammar.tools.toolbox import OpenToolbox, Toolbox
 from agentgrammar.usage import Usage
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far the model has got with a turn."""
+
+    usage: Usage
+    finished: bool = False
+    cuts: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
 class Run:
     get_model: Callable[[], Awaitable[Model]]
-    instructions: str | Callable[[RunContext[Any]], str | Awaitable[str]]
-    tools: Mapping[str, Tool]
-    output: OutputFormat
+    preparer: Preparer
+    toolbox: Toolbox
     settings: ModelSettings
     rules: Rules
+    approver: Approver
     deps: Any
     transcript: Transcript
     usage: Usage = field(default_factory=Usage)
+    _turns: list[TurnEnd] = field(default_factory=list)
+    _calls: TurnCalls | None = None
+    _answer: Answer | None = None
 
     async def events(self) -> AsyncGenerator[Event, None]:
-        try:
-            model = await self.get_model()
-            turns: list[Turn] = []
-            while not turns or turns[-1].answer is None:
-                messages = tuple(self.transcript.all_messages())
-                context = RunContext(deps=self.deps, usage=self.usage, messages=messages)
-                calls = TurnCalls(self.tools, context)
-                try:
-                    async with aclosing(self._turn(model, context, calls)) as events:
+        tools = self.toolbox.open()
+        with tracing.run_span() as span:
+            try:
+                while self._answer is None:
+                    step = self._resume if self.transcript.pending else self._turn
+                    async with aclosing(step(tools, span)) as events:
                         async for event in events:
-                            if isinstance(event, TurnEnd):
-                                turns.append(event.turn)
                             yield event
-                finally:
-                    # Only this outermost generator may wait as it closes. A loop that shuts down
-                    # closes them all at once, and would find an inner one already running.
-                    await calls.cancel()
-        except AgentRunError as error:
-            error.messages = self.transcript.all_messages()
-            raise
-        history, added = self.transcript.history, tuple(self.transcript.new_messages())
-        yield RunEnd(RunResult(turns[-1].answer.value, self.usage, turns, history, added))
+            except AgentRunError as error:
+                await self._cancel_calls()  # a tool may yet give its result as it stops
+                error.messages = self.transcript.all_messages()
+                raise
+            finally:
+                # Only this outermost generator may wait as it closes. A loop that shuts down
+                # closes them all at once, and would find an inner one already running.
+                tracing.note_usage(span, self.usage)
+                async with aclosing(tools):
+                    await self._cancel_calls()
+        yield RunEnd(self._result(self._answer))
 
-    async def _turn(
-        self, model: Model, context: RunContext[Any], calls: TurnCalls
+    async def first_turn(self) -> PreparedTurn:
+        """What the model would be asked first. Nothing is generated."""
+        async with aclosing(self.toolbox.open()) as tools:
+            return await self._prepare(tools)
+
+    async def _prepare(self, tools: OpenToolbox) -> PreparedTurn:
+        model = await self.get_model()
+        choices = TurnChoices(self._context())
+        offer = self.rules.offer(await tools.offer(choices), self.usage)
+        return await self.preparer.prepare(model, offer, choices, self.settings)
+
+    async def _turn(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
+        turn = await self._prepare(tools)
+        tracing.note_model(span, turn.model)
+        calls = self._calls = TurnCalls(turn.offer, turn.context, self.approver, span)
+        reader = turn.format.reader(self.transcript.call_ids)
+        progress = _Progress(Usage(len(turn.prompt.tokens), turns=1))
+        with tracing.turn_span(span, turn.model, self.settings, turn.chat) as turn_span:
+            async with aclosing(self._generate(turn, reader, calls, progress)) as events:
+                async for event in events:
+                    yield event
+            tracing.note_usage(turn_span, progress.usage)
+            tracing.note_reply(turn_span, reader.message(), finished=progress.finished)
+
+        spent = replace(progress.usage, tool_calls=min(len(calls.calls), turn.offer.max_calls))
+        self.usage += spent
+        reading = reader.finish(calls.valid()) if progress.finished else None
+        if reading:
+            self._turns.append(TurnEnd(reading.turn, spent, reader.fields(progress.cuts)))
+            yield self._turns[-1]
+        for call in calls.calls:
+            if await calls.wait_for(call):
+                yield call.event()
+        if not reading:
+            self.rules.token_budget(self.usage.total_tokens)
+            raise OutputTruncated(
+                f"turn {self.usage.turns} was cut off after {spent.output_tokens} tokens, "
+                "by max_tokens or the end of the model's context"
+            )
+        self._end_turn(calls)
+        self._answer = reading.answer
+        if reading.objection:
+            self.transcript.add(UserMessage(f"{reading.objection}\nFix that and reply again."))
+            self.rules.note_invalid_reply(reading.objection)
+        elif not reading.answer and not calls.calls:
+            self.transcript.add(UserMessage(turn.format.nudge))
+            self.rules.note_stall()
+
+    async def _generate(
+        self, turn: PreparedTurn, reader: TurnReader, calls: TurnCalls, progress: _Progress
     ) -> AsyncGenerator[Event, None]:
-        input_tokens, generation = await self._ask(model, context)
-        reader = self.transcript.begin_turn(calls)
-        output_tokens, finished = 0, False
+        budget = self.rules.token_budget(self.usage.total_tokens + progress.usage.input_tokens)
+        self.transcript.begin_turn(reader, calls)
+        generation = turn.model.generate(turn.prompt, turn.grammar, self.settings, budget)
         async with aclosing(generation):
             async for step in generation:
                 calls.check()
-                output_tokens += step.tokens
-                finished = step.finished
-                for read in map(reader.read, step.pieces):
-                    if not isinstance(read, RecordedCall):
-                        if read:
-                            yield read
-                    elif (call := calls.add(read)).valid:
-                        yield call.valid
-                        calls.start(call, call.valid.args)
+                read_tokens = step.input_tokens or progress.usage.input_tokens
+                progress.usage = Usage(read_tokens, progress.usage.output_tokens + step.tokens, 1)
+                progress.finished |= step.finished
+                progress.cuts += step.cuts
+                for piece in step.pieces:
+                    for read in reader.read(piece):
+                        if event := calls.start(read) if isinstance(read, RecordedCall) else read:
+                            yield event
 
-        spent = Usage(input_tokens, output_tokens, 1, len(calls.calls))
-        self.usage += spent
-        objection = None
-        if finished:
-            turn, objection = self._validate(reader, calls)
-            yield TurnEnd(turn, spent)
+    async def _resume(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
+        """Settle the calls that an earlier run deferred."""
+        pending = self.transcript.take_pending(await tools.all())
+        context = self._context()
+        enabled = await tools.offer(TurnChoices(context))
+        offer = Offer(tuple(enabled.values()), len(pending))
+        calls = self._calls = TurnCalls(offer, context, self.approver, span)
+        self.transcript.begin_turn(None, calls)
+        for recorded in pending:
+            if event := calls.start(recorded):
+                yield event
         for call in calls.calls:
-            await calls.wait_for(call)
-            yield call.event()
-        if not finished:
-            self.rules.token_budget(self.usage.total_tokens)
-            raise OutputTruncated(
-                f"turn {self.usage.turns} was cut off after {output_tokens} tokens, "
-                "by max_tokens or the end of the model's context"
-            )
+            if await calls.wait_for(call):
+                yield call.event()
+        self._end_turn(calls)
+
+    def _end_turn(self, calls: TurnCalls) -> None:
         self.transcript.end_turn()
+        if deferred := calls.deferred():
+            raise ApprovalRequired(deferred)
         self.rules.note_calls(calls.calls)
-        if objection is not None:
-            self.transcript.add(UserMessage(f"{objection}\nFix your answer and give it again."))
-            self.rules.note_invalid_answer(objection)
 
-    async def _ask(
-        self, model: Model, context: RunContext[Any]
-    ) -> tuple[int, AsyncGenerator[Step, None]]:
-        """The length of the next turn's prompt, and its generation, which has yet to start."""
-        enabled = [tool for tool in self.tools.values() if await _resolve(tool.enabled, context)]
-        offer = self.rules.offer(enabled, self.usage)
-        prompt = await model.encode(await self._chat(context, offer))
-        budget = self.rules.token_budget(self.usage.total_tokens + len(prompt.tokens))
-        grammar = turn_grammar(
-            model.dialect,
-            tools=offer.tools,
-            must_call=offer.must_call,
-            max_calls=offer.max_calls,
-            output=self.output.grammar,
-            thinking_tokens=self.settings.thinking_tokens,
+    async def _cancel_calls(self) -> None:
+        if self._calls:
+            await self._calls.cancel()
+
+    def _context(self) -> RunContext[Any]:
+        messages = tuple(self.transcript.all_messages())
+        return RunContext(deps=self.deps, usage=self.usage, messages=messages)
+
+    def _result(self, answer: Answer) -> RunResult[Any]:
+        return RunResult(
+            answer.value,
+            self.usage,
+            [end.turn for end in self._turns],
+            [end.cuts for end in self._turns],
+            tuple(self.transcript.all_messages()),
+            tuple(self.transcript.new_messages()),
         )
-        return len(prompt.tokens), model.generate(prompt, grammar, self.settings, budget)
-
-    async def _chat(self, context: RunContext[Any], offer: Offer) -> Chat:
-        instructions = await _resolve(self.instructions, context)
-        if not isinstance(instructions, str):
-            raise UserError(f"the instructions function returned {instructions!r}, not a string")
-        tools = [
-            {"name": t.name, "description": t.description, "parameters": parameters_of(t).schema}
-            for t in offer.tools
-        ]
-        output = self.output
-        return Chat(instructions, context.messages, tools, output.instructions, output.reminder)
-
-    def _validate(self, reader: TurnReader, calls: TurnCalls) -> tuple[Turn, str | None]:
-        """The finished turn, and what is wrong with its answer."""
-        message = reader.message()
-        answer = objection = None
-        if not message.tool_calls:
-            try:
-                answer = Answer(value=self.output.validate(message.content))
-            except ModelRetry as retry:
-                objection = retry.message
-            except Exception as error:
-                raise failure("a validator of output_type", error) from error
-        valid = [call.valid for call in calls.calls if call.valid]
-        turn = Turn(thinking=message.thinking, text=reader.prose, calls=valid, answer=answer)
-        return turn, objection
-
-
-async def _resolve(option: Any, context: RunContext[Any]) -> Any:
-    """The value of an option that may be a function of the context."""
-    return await bridge.call(partial(option, context)) if callable(option) else option

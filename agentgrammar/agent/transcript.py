@@ -1,16 +1,18 @@
-"""The messages of a run, which at every moment make a conversation that a model can take up.
+"""The messages of a run, which at every moment make a conversation that another run can take up.
 
-The turn under way is part of it as far as it has got, with a result for each of its calls.
+The turn under way is part of it as far as it has got, with a result for each of its calls. The one
+exception is a call that awaits approval: it is *pending*, which is saved as a call with no result.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import count, groupby
 
 from agentgrammar.agent.calls import TurnCalls
 from agentgrammar.errors import UserError
 from agentgrammar.messages import (
     AssistantMessage,
     Message,
+    RecordedCall,
     ToolMessage,
     UserMessage,
     checked_messages,
@@ -20,60 +22,90 @@ from agentgrammar.protocols.reader import TurnReader
 
 class Transcript:
     def __init__(self, history: Iterable[Message], prompt: str | None) -> None:
-        self.history = checked_messages(history)
-        _check_results(self.history)
-        if prompt is None and not (self.history and self.history[-1].role in ("user", "tool")):
-            raise UserError("a run needs a prompt, or a message_history that awaits the model")
+        self._history = checked_messages(history)
+        self.pending = _pending_calls(self._history)
+        """The calls that an earlier run deferred."""
         if not isinstance(prompt, str | None):
             raise UserError(f"the prompt must be a string, not {type(prompt).__name__}")
+        if self.pending and prompt is not None:
+            raise UserError(
+                f"{_no_result(self.pending)}; to settle deferred calls, resume with no prompt"
+            )
+        awaits_model = self._history and self._history[-1].role in ("user", "tool")
+        if prompt is None and not (awaits_model or self.pending):
+            raise UserError("a run needs a prompt, or a message_history that awaits the model")
+        self.call_ids = _unused_ids(self._history)
         self._added: list[Message] = [] if prompt is None else [UserMessage(prompt)]
-        self._turn: tuple[TurnReader, TurnCalls] | None = None
-        self._call_ids = _unused_ids(self.history)
+        self._reader: TurnReader | None = None
+        self._calls: TurnCalls | None = None
 
     def all_messages(self) -> list[Message]:
-        return [*self.history, *self.new_messages()]
+        return _in_call_order([*self._history, *self.new_messages()])
 
     def new_messages(self) -> list[Message]:
-        if self._turn and self._turn[0].message() != AssistantMessage():
-            return self._added + self._turn_messages()
-        return list(self._added)
+        under_way = self._turn_messages()
+        return self._added + ([] if under_way == [AssistantMessage()] else under_way)
 
-    def begin_turn(self, calls: TurnCalls) -> TurnReader:
-        self._turn = (TurnReader(self._call_ids), calls)
-        return self._turn[0]
+    def take_pending(self, tools: Container[str]) -> list[RecordedCall]:
+        pending, self.pending = self.pending, []
+        if unknown := [call.tool_name for call in pending if call.tool_name not in tools]:
+            raise UserError(f"message_history awaits calls to {unknown}, which this agent lacks")
+        return pending
+
+    def begin_turn(self, reader: TurnReader | None, calls: TurnCalls) -> None:
+        """With no `reader`, this is the rest of the turn whose calls were pending."""
+        self._reader, self._calls = reader, calls
 
     def end_turn(self) -> None:
-        self._added += self._turn_messages()
-        self._turn = None
+        self._added += self._turn_messages(ended=True)
+        self._reader = self._calls = None
 
     def add(self, message: Message) -> None:
         self._added.append(message)
 
-    def _turn_messages(self) -> list[Message]:
-        if not self._turn:
-            return []
-        reader, calls = self._turn
-        return [reader.message(), *(call.message() for call in calls.calls)]
+    def _turn_messages(self, *, ended: bool = False) -> list[Message]:
+        calls = self._calls.calls if self._calls else []
+        if ended or not self._reader:  # a resumed call that never started is still pending
+            calls = [call for call in calls if not call.is_untouched]
+        results = [call.message() for call in calls]
+        return [self._reader.message(), *results] if self._reader else [*results]
 
 
-def _unused_ids(history: tuple[Message, ...]) -> Iterator[str]:
+def _unused_ids(history: Sequence[Message]) -> Iterator[str]:
     """Counted and not random, so that a seeded run repeats exactly, prompts included."""
-    taken = {message.tool_call_id for message in history if isinstance(message, ToolMessage)}
+    replies = (message for message in history if isinstance(message, AssistantMessage))
+    taken = {call.tool_call_id for reply in replies for call in reply.tool_calls}
     return (id_ for number in count(1) if (id_ := f"call_{number}") not in taken)
 
 
-def _check_results(history: tuple[Message, ...]) -> None:
-    waiting: set[str] = set()
+def _pending_calls(history: Sequence[Message]) -> list[RecordedCall]:
+    """The calls with no result, which only the last turn may have."""
+    waiting: dict[str, RecordedCall] = {}
     for message in history:
         if isinstance(message, ToolMessage):
-            if message.tool_call_id not in waiting:
+            if not waiting.pop(message.tool_call_id, None):
                 raise UserError(
                     f"message_history has a result for {message.tool_call_id!r} without its call"
                 )
-            waiting.remove(message.tool_call_id)
         elif waiting:
-            break
+            raise UserError(_no_result(waiting.values()))
         elif isinstance(message, AssistantMessage):
-            waiting = {call.tool_call_id for call in message.tool_calls}
-    if waiting:
-        raise UserError(f"message_history has no result for the calls {sorted(waiting)}")
+            waiting = {call.tool_call_id: call for call in message.tool_calls}
+    return list(waiting.values())
+
+
+def _no_result(calls: Iterable[RecordedCall]) -> str:
+    return f"message_history has no result for the calls {[call.tool_call_id for call in calls]}"
+
+
+def _in_call_order(messages: list[Message]) -> list[Message]:
+    """A deferred call's result comes late, and many templates match results to calls by order."""
+    ordered: list[Message] = []
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        if are_results and isinstance(reply := ordered[-1], AssistantMessage):
+            results = {m.tool_call_id: m for m in group if isinstance(m, ToolMessage)}
+            ids = (call.tool_call_id for call in reply.tool_calls)
+            ordered += [results.pop(id_) for id_ in ids if id_ in results]
+        else:
+            ordered += group
+    return ordered

@@ -3,13 +3,15 @@
 A `str` is free text. Any other type is JSON that the grammar holds to its schema.
 """
 
+import copy
 import json
-from typing import Any
+from typing import Any, Self
 
 from pydantic import PydanticUserError
 
 from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar
+from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.schemas import TypedJson
 
 
@@ -21,6 +23,11 @@ class OutputFormat:
             raise UserError(
                 f"output_type is {output_type!r}, which Pydantic can't read from JSON"
             ) from error
+
+    async def for_turn(self, choices: TurnChoices) -> Self:
+        held = copy.copy(self)
+        held._json = self._json and await self._json.for_turn(choices)
+        return held
 
     @property
     def grammar(self) -> Grammar | None:

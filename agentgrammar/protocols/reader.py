@@ -4,26 +4,40 @@ Text belongs to the innermost open span. Text directly under a call, or under no
 marker and goes unreported, and so do the newlines with which templates frame thinking and calls.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
+from agentgrammar.errors import ModelRetry
 from agentgrammar.events import (
     Event,
     OutputDelta,
     TextDelta,
     ThinkingDelta,
+    ToolCall,
     ToolCallDelta,
     ToolCallStart,
 )
 from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
 from agentgrammar.messages import AssistantMessage, RecordedCall
+from agentgrammar.protocols.output import OutputFormat
+from agentgrammar.protocols.turn import Answer, Turn
 from agentgrammar.protocols.turn_grammar import ARGUMENTS, CALL, OUTPUT, PROSE, THINKING
+from agentgrammar.tools.invocation import failure
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    turn: Turn
+    answer: Answer | None
+    objection: str | None
 
 
 class TurnReader:
     """Reads one turn. `call_ids` supplies an id for each call."""
 
-    def __init__(self, call_ids: Iterator[str]) -> None:
+    def __init__(self, call_ids: Iterator[str], output: OutputFormat) -> None:
+        self._format = output
         self._call_ids = call_ids
         self._open: list[str] = []
         self._thinking = _FramedText(after_marker=True)
@@ -42,7 +56,27 @@ class TurnReader:
         content = self.prose + "".join(self._output)
         return AssistantMessage(content, tuple(self._calls), self._thinking.text())
 
-    def read(self, piece: SpanPiece) -> Event | RecordedCall | None:
+    def finish(self, calls: list[ToolCall]) -> Reading:
+        message = self.message()
+        answer = objection = None
+        if not message.tool_calls:
+            try:
+                answer = Answer(value=self._format.validate(message.content))
+            except ModelRetry as retry:
+                objection = retry.message
+            except Exception as error:
+                raise failure("a validator of output_type", error) from error
+        turn = Turn(thinking=message.thinking, text=self.prose, calls=calls, answer=answer)
+        return Reading(turn, answer, objection)
+
+    def fields(self, labels: Iterable[str]) -> tuple[str, ...]:
+        return tuple(labels)
+
+    def read(self, piece: SpanPiece) -> Iterator[Event | RecordedCall]:
+        if read := self._read(piece):
+            yield read
+
+    def _read(self, piece: SpanPiece) -> Event | RecordedCall | None:
         """What `piece` adds to the turn: an event, a complete call, or nothing."""
         match piece:
             case SpanStart(label):

@@ -106,13 +106,14 @@ async def test_a_run_waits_for_its_consumer():
         assert events.all_messages()[-1].content == "a"
 
 
-async def test_leaving_at_a_call_keeps_it_from_running():
+async def test_a_call_starts_without_waiting_for_the_consumer():
     stuck = Stuck()
     async with Agent(ScriptedModel([call("wait")]), tools=[stuck.wait]).stream("Go.") as events:
         async for event in events:
             if isinstance(event, ToolCall):
+                await asyncio.wait_for(stuck.started.wait(), PATIENCE)
                 break
-    assert not stuck.started.is_set()
+    assert stuck.stopped
     assert outcomes(events.all_messages()) == ["interrupted"]
 
 

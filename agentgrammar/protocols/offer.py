@@ -1,0 +1,15 @@
+"""What the run lets one turn do, whatever its protocol would allow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentgrammar.tools import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    tools: Sequence[Tool] = ()
+    max_calls: int = 0
+    must_call: bool = False
+    must_act: bool = False
+    """Whether the turn must call or answer, and so can't end after mere text."""
