@@ -1,27 +1,33 @@
 """A grammar compiled for a vocabulary, and the matcher that follows one output through it.
 
 Each method tries its native call directly. Only if that asks for something does it go through the
-runtime, so a warm step runs no Python but the method itself.
+runtime. `fill_bitmask` and `accept` have native fast paths, so a warm step runs no Python at all.
 """
 
-from typing import Any, Final, NoReturn
+from functools import cache
+from typing import TYPE_CHECKING, Any, Final, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agentgrammar.engine.bitmask import rows_of
-from agentgrammar.engine.jit.library import allocate
+from agentgrammar.engine.jit.fast_paths import HEADER_BYTES, holder_of, with_fast_paths
 from agentgrammar.engine.kernels.matcher import Matcher as Native
 from agentgrammar.engine.kernels.signals import Interruption, NoSuchRow
 from agentgrammar.engine.kernels.trie import NO_TOKEN
+from agentgrammar.engine.native import MATCHER_FAST_PATHS, core_library
 from agentgrammar.engine.runtime import Runtime
 from agentgrammar.engine.vocabulary import Vocabulary
 from agentgrammar.errors import UserError
 from agentgrammar.grammar.nodes import Grammar
 
 _MOST_FORCED_BYTES: Final = 4096  # in one call; `a{1000000}` is forced all the way
-_NO_BITMASK: Final = object()
 _CONTEXT_TOKENS: Final = 4  # how far back a tokenizer is assumed to look
+
+if TYPE_CHECKING:
+    _Holder = object
+else:
+    _Holder = holder_of(Native)
 
 
 class CompiledGrammar:
@@ -39,37 +45,32 @@ class CompiledGrammar:
 
     def matcher(self) -> "Matcher":
         """A matcher at the start of an output."""
-        matcher = Matcher(self._runtime, self.grammar)
-        self._runtime.start(matcher)
+        runtime = self._runtime
+        matcher = _fast_matcher(runtime.switches.bounds_checks)(runtime, self.grammar)
+        runtime.start(matcher)
         return matcher
 
 
-class Matcher:
+class Matcher(_Holder):
     """Says which tokens may come next in one output. Use each from one thread at a time."""
 
     __slots__ = (
         "__weakref__",
-        "_accept",
         "_address",
         "_bitmask",
         "_epoch",
-        "_fill",
         "_grammar",
         "_library",
-        "_memory",
-        "_rows",
         "_runtime",
     )
 
     def __init__(self, runtime: Runtime, grammar: Grammar) -> None:
-        self._memory, self._address = allocate(Native)
+        self._address = id(self) + HEADER_BYTES
         self._library = runtime.library
         self._runtime = runtime
         self._grammar = grammar
         self._epoch = 0
-        self._bitmask: object = _NO_BITMASK  # the last one, which needn't be checked again
-        self._accept = self._library[Native.accept]
-        self._fill = self._library[Native.fill]
+        self._bitmask: tuple[object, memoryview] | None = None  # keeps the remembered one alive
 
     def __del__(self, close: Any = Native.close) -> None:
         self._library[close](self._address)
@@ -79,14 +80,14 @@ class Matcher:
 
         Token `t` is bit `t % 32` of word `t // 32`. Once the matcher is finished none is allowed.
         """
-        if bitmask is not self._bitmask:
-            self._rows, self._bitmask = rows_of(bitmask, self._runtime.words), bitmask
+        if self._bitmask is None or bitmask is not self._bitmask[0]:
+            rows = rows_of(bitmask, self._runtime.words)
+            self._library[Native.remember](self._address, id(bitmask), rows)
+            self._bitmask = bitmask, rows
         try:
-            self._fill(self._address, self._rows, row)
+            self._call(Native.refill, id(bitmask), row)
         except NoSuchRow:
             raise UserError(f"the bitmask has no row {row}") from None
-        except Interruption:
-            self._runtime.run([self], self._fill, self._address, self._rows, row)
 
     def bitmask(self) -> NDArray[np.int32]:
         """The row that `fill_bitmask` would write, read-only and shared, so nothing is copied."""
@@ -98,14 +99,11 @@ class Matcher:
     def accept(self, token: int) -> bool:
         """Advance by a token. If it is forbidden, return False and change nothing."""
         try:
-            accepted: bool = self._accept(self._address, token)
-        except Interruption:
-            accepted = self._runtime.run([self], self._accept, self._address, token)
+            return bool(self._call(Native.accept, token))
         except OverflowError:
             if abs(token) < 2**63:
                 raise
             return False
-        return accepted
 
     def accept_text(self, text: str | bytes) -> bool:
         """Advance by plain text, all of it or none, as one step. It spends no token budget."""
@@ -134,7 +132,7 @@ class Matcher:
 
     def fork(self) -> "Matcher":
         """An independent copy, history included."""
-        fork = Matcher(self._runtime, self._grammar)
+        fork = type(self)(self._runtime, self._grammar)
         self._call(Native.copy_to, fork._address)
         fork._epoch = self._epoch
         return fork
@@ -211,6 +209,12 @@ class Matcher:
             return operation(self._address, *arguments)
         except Interruption:
             return self._runtime.run([self], operation, self._address, *arguments)
+
+
+@cache
+def _fast_matcher(checked: bool) -> type[Matcher]:
+    library = core_library(checked=checked)
+    return with_fast_paths(Matcher, {path: library[path] for path in MATCHER_FAST_PATHS})
 
 
 def _whole_characters(data: bytes) -> bytes:

@@ -4,6 +4,7 @@ import threading
 from functools import cache
 from typing import Final
 
+from agentgrammar.engine.jit.fast_paths import FastPath
 from agentgrammar.engine.jit.library import Library, load_library
 from agentgrammar.engine.jit.translator import Kernel
 from agentgrammar.engine.kernels import signals
@@ -28,6 +29,10 @@ _ENTRY_POINTS: Final[tuple[Kernel, ...]] = (
         if not name.startswith("_")
     ),
 )
+MATCHER_FAST_PATHS: Final = (
+    FastPath("fill_bitmask", Matcher.refill, objects=1, optional=1),
+    FastPath("accept", Matcher.accept),
+)
 _SIGNALS: Final[tuple[type[Exception], ...]] = (
     signals.NoSuchRow,
     *signals.Interruption.__subclasses__(),
@@ -43,7 +48,7 @@ def core_library(*, checked: bool = False) -> Library:
 
 @cache
 def _load(checked: bool) -> Library:
-    return load_library(_ENTRY_POINTS, _SIGNALS, checked=checked)
+    return load_library((*_ENTRY_POINTS, *MATCHER_FAST_PATHS), _SIGNALS, checked=checked)
 
 
 def too_much_work() -> LimitError:

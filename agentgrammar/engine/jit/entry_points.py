@@ -28,13 +28,17 @@ PYTHON_API: Final = {
     "PyBool_FromLong": "ptr @PyBool_FromLong(i64)",
     "PyBuffer_Release": "void @PyBuffer_Release(ptr)",
     "PyErr_BadArgument": "i32 @PyErr_BadArgument()",
+    "PyErr_Clear": "void @PyErr_Clear()",
     "PyErr_Occurred": "ptr @PyErr_Occurred()",
     "PyErr_SetObject": "void @PyErr_SetObject(ptr, ptr)",
     "PyLong_AsLongLong": "i64 @PyLong_AsLongLong(ptr)",
     "PyLong_FromLongLong": "ptr @PyLong_FromLongLong(i64)",
+    "PyObject_GetAttrString": "ptr @PyObject_GetAttrString(ptr, ptr)",
     "PyObject_GetBuffer": "i32 @PyObject_GetBuffer(ptr, ptr, i32)",
+    "PyObject_Vectorcall": "ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)",
     "PyTuple_GetItem": "ptr @PyTuple_GetItem(ptr, i64)",
     "Py_DecRef": "void @Py_DecRef(ptr)",
+    "Py_IncRef": "void @Py_IncRef(ptr)",
 }
 
 SUPPORT: Final = "".join(f"declare {declaration}\n" for declaration in PYTHON_API.values()) + (
@@ -155,21 +159,31 @@ class _MethodDefinition(ctypes.Structure):
 def python_api_addresses() -> dict[str, int]:
     return {
         name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-        for name in PYTHON_API
+        for name in (*PYTHON_API, "_Py_NoneStruct")
     }
+
+
+def c_function(name: str, *parameters: Any) -> Callable[..., Any]:
+    """A function of CPython that returns a new object."""
+    return ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)((name, ctypes.pythonapi))
+
+
+def method_definition(
+    name: str, address: int, flags: int, code: object, doc: str | None = None
+) -> int:
+    """The address of a `PyMethodDef`. `code` is what keeps the function's `address` valid."""
+    definition = _MethodDefinition(name.encode(), address, flags, doc.encode() if doc else None)
+    # A builtin borrows its definition and its code, and they must outlast even the finalisers that
+    # run while the interpreter shuts down. So they are never freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, code)))
+    return ctypes.addressof(definition)
 
 
 def builtin(
     name: str, address: int, errors: tuple[type[Exception], ...], code: object
 ) -> Callable[..., Any]:
-    """The wrapper at `address` as a Python function. `code` is what keeps that address valid."""
-    definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL, None)
-    # A builtin borrows its definition and its code, and they must outlast even the finalisers that
-    # run while the interpreter shuts down. So they are never freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, code)))
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    create = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    function: Callable[..., Any] = create(ctypes.addressof(definition), errors, None)
+    """The wrapper at `address` as a Python function."""
+    create = c_function("PyCFunction_NewEx", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    definition = method_definition(name, address, _METH_FASTCALL, code)
+    function: Callable[..., Any] = create(definition, errors, None)
     return function

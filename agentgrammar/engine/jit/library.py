@@ -6,40 +6,53 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from agentgrammar.engine.jit import entry_points
+from agentgrammar.engine.jit import entry_points, fast_paths
 from agentgrammar.engine.jit.compiler import Code, object_code
 from agentgrammar.engine.jit.emitter import BUILT_IN_ERRORS
+from agentgrammar.engine.jit.fast_paths import FastPath
 from agentgrammar.engine.jit.language import Struct
 from agentgrammar.engine.jit.layout import Record, size_of
 from agentgrammar.engine.jit.translator import Kernel, Module
 
-Library = dict[Kernel, Callable[..., Any]]
-"""From each kernel to the builtin that runs it."""
+Library = dict[Kernel | FastPath, Callable[..., Any]]
+"""From each kernel to the builtin that runs it, and from each fast path to its binder."""
 
 
 def load_library(
-    kernels: Sequence[Kernel], errors: Sequence[type[Exception]] = (), *, checked: bool = False
+    entries: Sequence[Kernel | FastPath],
+    errors: Sequence[type[Exception]] = (),
+    *,
+    checked: bool = False,
 ) -> Library:
-    """Compile `kernels`, or load them from the disk cache. `errors` are those that they raise.
+    """Compile `entries`, or load them from the disk cache. `errors` are those that they raise.
 
     With `checked`, a bad index raises `IndexError` and a value too wide for its field raises
     `OverflowError`, each with the kernel's line number.
     """
     classes = (*BUILT_IN_ERRORS, *errors)
-    symbols = {f"entry{number}": kernel for number, kernel in enumerate(kernels)}
+    symbols = {f"entry{number}": entry for number, entry in enumerate(entries)}
 
     def write_ir() -> str:
         module = Module(classes, checked=checked)
-        wrappers = [entry_points.wrapper(name, module.include(symbols[name])) for name in symbols]
-        return "\n".join([entry_points.SUPPORT, *wrappers, str(module)])
+        wrappers = [
+            entry.wrapper(symbol, module.include(entry.kernel))
+            if isinstance(entry, FastPath)
+            else entry_points.wrapper(symbol, module.include(entry))
+            for symbol, entry in symbols.items()
+        ]
+        return "\n".join([entry_points.SUPPORT, fast_paths.SUPPORT, *wrappers, str(module)])
 
+    kernels = [each.kernel if isinstance(each, FastPath) else each for each in entries]
     names = [each.__qualname__ for each in kernels] + [each.__name__ for each in classes]
-    source = repr((names, checked)).encode() + _sources(kernels)
+    paths = [(p.method, p.objects, p.optional) for p in entries if isinstance(p, FastPath)]
+    source = repr((names, paths, fast_paths.HEADER_BYTES, checked)).encode() + _sources(kernels)
     image = object_code("core", source, write_ir)
     code = Code(image, symbols, entry_points.python_api_addresses())
     return {
-        kernel: entry_points.builtin(kernel.__name__, code.address(symbol), classes, code)
-        for symbol, kernel in symbols.items()
+        entry: entry.binder(code.address(symbol), code)
+        if isinstance(entry, FastPath)
+        else entry_points.builtin(entry.__name__, code.address(symbol), classes, code)
+        for symbol, entry in symbols.items()
     }
 
 

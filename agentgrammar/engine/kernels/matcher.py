@@ -43,6 +43,8 @@ class Matcher(Struct):
     root: int
     steps: Vec[Step]
     parsed: int  # how many of the steps have a state in this epoch
+    bitmask: int  # the `id()` of the last one filled, which Python has checked and keeps alive
+    rows: View[U32]  # its memory
     text: Vec[U8]
     exact: Vec[Item]
     chart: Chart
@@ -71,6 +73,14 @@ class Matcher(Struct):
         if not 0 <= row < len(rows) or (row + 1) * width > len(rows):
             raise NoSuchRow(row)
         self.core.masks.write(self._live_state(), rows[row * width : (row + 1) * width])
+
+    def remember(self, bitmask: int, rows: View[U32]) -> None:
+        self.bitmask, self.rows = bitmask, rows
+
+    def refill(self, bitmask: int, row: int) -> None:
+        if bitmask != self.bitmask:
+            raise NoSuchRow(row)
+        self.fill(self.rows, row)
 
     def mask_key(self) -> int:
         """Equal keys have equal masks."""
