@@ -19,6 +19,8 @@ def check_bounds(low: int, high: int | None, low_name: str, high_name: str) -> N
 
 
 def checked_text(value: str, role: str) -> str:
+    if type(value) is str and value.isascii():
+        return value
     if not isinstance(value, str):
         raise GrammarError(f"{role} must be a string, not {type(value).__name__}")
     try:

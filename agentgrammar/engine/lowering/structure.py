@@ -127,7 +127,10 @@ class Structure:
                 self._write_chain(node.children, source, target, depth)
             case OneOf():
                 for option in node.children:
-                    self._write(option, source, target, depth)
+                    if type(option) is Tag:  # by the hundred, so spare them the `match`
+                        self._write_tag(option, source, target, depth + 1)
+                    else:
+                        self._write(option, source, target, depth)
             case Repeat() if not self._is_counted(node):
                 self._write_loop(node, source, target, depth)
             case Dispatch():
