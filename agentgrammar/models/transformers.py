@@ -1,30 +1,38 @@
 """A local model, loaded through transformers and masked by our engine.
 
-All blocking work runs on the model's one thread, as jobs of one step each. So the event loop stays
-free, concurrent runs take turns, and a run that is left costs at most the step under way.
+Prompts are written on one thread and decoded on another, so the event loop stays free and a new
+run needn't wait for a forward pass. The runtime itself is in `local`.
 """
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Final
+from weakref import WeakValueDictionary
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from agentgrammar.checks import check_count
 from agentgrammar.dialects import named_dialect
 from agentgrammar.engine import Engine, Vocabulary
-from agentgrammar.errors import AgentGrammarError, ModelError, UserError
+from agentgrammar.errors import ModelError, UserError
 from agentgrammar.grammar import Grammar
 from agentgrammar.models.base import Chat, Model, Prompt, Step, tightest
 from agentgrammar.models.chat_template import ChatTemplate
-from agentgrammar.models.decoding import Decoding, Network, Timings
-from agentgrammar.models.loading import load_model, load_tokenizer
-from agentgrammar.models.sampling import Sampler
+from agentgrammar.models.local.batch import Batcher
+from agentgrammar.models.local.decoding import Decoding
+from agentgrammar.models.local.loading import load_model, load_tokenizer
+from agentgrammar.models.local.network import network_for
+from agentgrammar.models.local.sampling import Sampler
+from agentgrammar.models.local.scheduler import Scheduler
+from agentgrammar.models.local.timings import Timings
 from agentgrammar.settings import DEFAULT_MAX_TOKENS, ModelSettings
 
-T = TypeVar("T")
+_DEFAULT_BATCH_SIZE: Final = 16
+_DEFAULT_KV_CACHE_BYTES: Final = 2**30
 
 
 class TransformersModel(Model):
@@ -34,9 +42,13 @@ class TransformersModel(Model):
         model: A Hugging Face Hub id, a folder, or a model that is already loaded.
         tokenizer: Needed with a loaded model. Otherwise it replaces the model's own.
         dialect: By default it is detected from the chat template.
+        max_batch_size: How many runs share a forward pass. The rest queue.
+        kv_cache_bytes: The bound on keys and values kept for later prompts. 0 keeps none.
         chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
         from_pretrained_options: Passed to transformers, such as `dtype`, `device_map`, `revision`.
     """
+
+    provider = "transformers"
 
     def __init__(
         self,
@@ -44,9 +56,12 @@ class TransformersModel(Model):
         *,
         tokenizer: PreTrainedTokenizerBase | None = None,
         dialect: str | None = None,
+        max_batch_size: int = _DEFAULT_BATCH_SIZE,
+        kv_cache_bytes: int = _DEFAULT_KV_CACHE_BYTES,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         **from_pretrained_options: Any,
     ) -> None:
+        _check_sizes(max_batch_size, kv_cache_bytes)
         chosen = None if dialect is None else named_dialect(dialect)
         if not isinstance(model, str | os.PathLike):
             _check_loaded(model, tokenizer, from_pretrained_options)
@@ -54,10 +69,10 @@ class TransformersModel(Model):
             tokenizer = load_tokenizer(os.fspath(model), from_pretrained_options)
         # Before the weights, so that a model that can't chat isn't downloaded first.
         self._template = ChatTemplate(tokenizer, chosen, chat_template_kwargs)
-        super().__init__(self._template.dialect)
         loaded: Any = model
         if isinstance(model, str | os.PathLike):
             loaded = load_model(os.fspath(model), from_pretrained_options)
+        super().__init__(self._template.dialect, loaded.name_or_path or None)
 
         config = loaded.config.get_text_config()
         self._generation_config = loaded.generation_config
@@ -66,16 +81,23 @@ class TransformersModel(Model):
         self.engine = Engine(
             Vocabulary.from_tokenizer(tokenizer, size=config.vocab_size, stop_tokens=stop_tokens)
         )
-        self._network = Network(loaded)
-        self._timings = Timings()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-model")
+        batcher = Batcher(network_for(loaded), self.engine, kv_cache_bytes)
+        self._timings = batcher.timings
+        self._scheduler = Scheduler(batcher, max_batch_size)
+        self._encoder = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-prompts")
+        self._lines = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
 
     def timings(self) -> Timings:
-        """The time spent so far in the engine and in the model."""
+        """The time spent so far in the engine and in the model, and the work done in it."""
         return replace(self._timings)
 
     async def encode(self, chat: Chat) -> Prompt:
-        prompt = await self._on_thread(self._template.encode, chat)
+        loop = asyncio.get_running_loop()
+        # A crowd of runs waits here, before it has prompts to hold. Each loop has a line of its
+        # own, since one loop may be blocked on a run in another.
+        async with self._lines.setdefault(loop, asyncio.Lock()):
+            self._check_open()
+            prompt = await loop.run_in_executor(self._encoder, self._encode_when_needed, chat)
         if self._context_length and len(prompt.tokens) >= self._context_length:
             raise ModelError(
                 f"the prompt has {len(prompt.tokens)} tokens, and the model's context holds "
@@ -83,38 +105,34 @@ class TransformersModel(Model):
             )
         return prompt
 
-    async def generate(
+    def generate(
         self, prompt: Prompt, grammar: Grammar, settings: ModelSettings, budget: int | None
     ) -> AsyncGenerator[Step, None]:
         wanted = settings.max_tokens or self._generation_config.max_new_tokens or DEFAULT_MAX_TOKENS
         room = self._context_length and self._context_length - len(prompt.tokens)
-        decoding = await self._on_thread(self._start, prompt, grammar, settings)
-        for _ in range(tightest(wanted, room, budget)):
-            step = await self._on_thread(decoding.step)
-            yield step
-            if step.finished:
-                return
+        sampler = Sampler(settings, self._generation_config)
+        limit = tightest(wanted, room, budget)
+        start = partial(Decoding, self.engine, prompt.tokens, grammar, sampler, limit)
+        return self._scheduler.steps(start)
 
     def close(self) -> None:
-        """Ends the model's thread after the step under way, and lets go of the weights."""
+        """Ends the model's threads after the step under way, and lets go of the weights."""
         if not self._closed:
             super().close()
-            self._thread.shutdown()
+            self._scheduler.close()
+            self._encoder.shutdown()
             self.engine.close()
-            del self._network
 
-    def _start(self, prompt: Prompt, grammar: Grammar, settings: ModelSettings) -> Decoding:
-        sampler = Sampler(settings, self._generation_config)
-        return Decoding(self._network, self.engine, self._timings, prompt.tokens, grammar, sampler)
+    def _encode_when_needed(self, chat: Chat) -> Prompt:
+        self._scheduler.wait_for_room()
+        return self._template.encode(chat)
 
-    async def _on_thread(self, job: Callable[..., T], *args: Any) -> T:
-        self._check_open()
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, job, *args)
-        except AgentGrammarError:
-            raise
-        except Exception as error:  # running out of memory, for one; the next run starts afresh
-            raise ModelError(f"the model failed with {type(error).__name__}: {error}") from error
+
+def _check_sizes(max_batch_size: object, kv_cache_bytes: object) -> None:
+    if max_batch_size is None or kv_cache_bytes is None:
+        raise UserError("max_batch_size and kv_cache_bytes are bounds, and can't be None")
+    check_count("max_batch_size", max_batch_size, least=1)
+    check_count("kv_cache_bytes", kv_cache_bytes, least=0)
 
 
 def _check_loaded(model: object, tokenizer: object, options: Mapping[str, Any]) -> None:

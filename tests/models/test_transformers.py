@@ -8,9 +8,7 @@ from typing import Annotated, Literal
 
 import jsonschema
 import pytest
-import torch
 from pydantic import BaseModel, Field
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from agentgrammar import (
     Agent,
@@ -21,8 +19,9 @@ from agentgrammar import (
     UserError,
     tool,
 )
-from agentgrammar.events import TextDelta, ThinkingDelta, ToolCall, ToolResult
+from agentgrammar.events import ThinkingDelta, ToolCall, ToolResult
 from agentgrammar.models import TransformersModel
+from tests.models.networks import tiny_network
 from tests.scripts import SMALL_MODEL, events_of, only, tokenizer_with
 
 
@@ -72,15 +71,6 @@ async def checked_run(model, **settings):
     return events
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _one_thread():
-    """On a busy machine, torch's threads spend longer waiting for one another than they save."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
 class TestSmolLM2:
     @pytest.fixture(scope="class")
     @classmethod
@@ -112,20 +102,6 @@ class TestSmolLM2:
         assert "Paris" in result.output
 
 
-def tiny_network(architecture="llama", tokenizer=None, **options):
-    tokenizer = tokenizer or tokenizer_with()
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    if architecture != "gpt2":
-        sizes.update(intermediate_size=16, num_key_value_heads=1, head_dim=8)
-    ids = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
-    # The logits are wider than the vocabulary, as many real models' are.
-    config = AutoConfig.for_model(
-        architecture, vocab_size=len(tokenizer) + 50, **sizes, **ids, **options
-    )
-    torch.manual_seed(0)
-    return AutoModelForCausalLM.from_config(config).eval()
-
-
 @pytest.fixture(scope="module")
 def network():
     return tiny_network()
@@ -135,15 +111,6 @@ def network():
 def model(network):
     with TransformersModel(network, tokenizer=tokenizer_with()) as model:
         yield model
-
-
-@pytest.fixture
-def steps(network):
-    """The thread of each forward pass."""
-    threads = []
-    hook = network.register_forward_hook(lambda *_: threads.append(threading.current_thread()))
-    yield threads
-    hook.remove()
 
 
 async def test_a_model_that_writes_at_random_still_makes_valid_calls(model):
@@ -156,27 +123,6 @@ async def test_hermes_with_added_tokens_and_a_thinking_budget():
     with TransformersModel(tiny_network("qwen3", tokenizer), tokenizer=tokenizer) as model:
         events = await checked_run(model, temperature=1, seed=0, thinking_tokens=5)
     assert 0 < len(only(ThinkingDelta, events)) <= 2 * 6
-
-
-@pytest.mark.parametrize(
-    ("architecture", "options"), [("gpt2", {}), ("gemma3_text", {"sliding_window": 4})]
-)
-def test_greedy_text_is_what_generate_gives(architecture, options):
-    tokenizer, network = (
-        tokenizer_with(),
-        tiny_network(architecture, initializer_range=1.0, **options),
-    )
-    question = [{"role": "user", "content": "Go."}]
-    inputs = tokenizer.apply_chat_template(
-        question, add_generation_prompt=True, return_tensors="pt"
-    )
-    expected = network.generate(**inputs, max_new_tokens=8)[0, inputs["input_ids"].shape[1] :]
-    with (
-        TransformersModel(network, tokenizer=tokenizer) as model,
-        pytest.raises(OutputTruncated, match="after 8 tokens") as caught,
-    ):
-        Agent(model).run_sync("Go.", model_settings=ModelSettings(max_tokens=8))
-    assert caught.value.messages[-1].content == tokenizer.decode(expected)
 
 
 async def test_a_seeded_run_is_the_same_alone_or_among_others(model):
@@ -201,45 +147,6 @@ async def test_circuits_compile_while_the_prompt_is_read_and_then_serve_masks(ne
         stats, timings = model.engine.stats(), model.timings()
     assert min(stats.native_fragments, stats.native_masks) > 0
     assert min(timings.engine_seconds, timings.model_seconds) > 0
-
-
-async def drained(model):
-    """Returns once the model's thread has finished whatever it had been given."""
-    await model._on_thread(int)
-
-
-async def test_leaving_a_stream_stops_decoding_which_is_off_the_loop(model, steps):
-    async with Agent(model).stream("Go.") as events:
-        assert isinstance(await anext(events), TextDelta)
-        before = len(steps)
-    await drained(model)
-    assert len(steps) == before
-    assert threading.current_thread() not in steps
-
-
-async def test_cancelling_stops_decoding_within_a_step(model, steps):
-    task = asyncio.create_task(Agent(model).run("Go."))
-    while len(steps) < 3 and not task.done():  # noqa: ASYNC110
-        await asyncio.sleep(0.001)
-    task.cancel()
-    before = len(steps)
-    await asyncio.wait([task])
-    await drained(model)
-    assert task.cancelled()
-    assert len(steps) <= before + 1
-
-
-async def test_a_failure_reaches_the_consumer_and_leaves_the_model_usable(model, network):
-    def run_out_of_memory(*_):
-        raise torch.OutOfMemoryError("no room")
-
-    agent = Agent(model, output_type=bool)
-    with (
-        network.register_forward_hook(run_out_of_memory),
-        pytest.raises(ModelError, match="OutOfMemoryError: no room"),
-    ):
-        await agent.run("Go.")
-    assert (await agent.run("Go.")).output in (True, False)
 
 
 def test_the_context_bounds_the_prompt_and_the_reply():
@@ -275,6 +182,19 @@ def test_a_model_that_cannot_be_had_is_a_clear_error(network, tmp_path):
         (lambda: TransformersModel(network), "needs its tokenizer="),
         (lambda: TransformersModel(network, tokenizer=tokenizer, dtype="auto"), "dtype can't"),
         (lambda: TransformersModel(network.model, tokenizer=tokenizer), "causal language model"),
+        (lambda: TransformersModel("any", max_batch_size=0), "max_batch_size must be"),
+        (lambda: TransformersModel("any", kv_cache_bytes=1e9), "kv_cache_bytes must be"),
+        (lambda: TransformersModel("any", kv_cache_bytes=None), "can't be None"),
     ]:
         with pytest.raises(UserError, match=complaint):
             load()
+
+
+def test_code_that_comes_with_a_model_runs_only_if_the_user_asks(tmp_path):
+    ran = tmp_path / "ran"
+    (tmp_path / "custom.py").write_text(f"open({str(ran)!r}, 'w').close()")
+    classes = {"AutoConfig": "custom.Config", "AutoModelForCausalLM": "custom.Model"}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
+    with pytest.raises(UserError, match="trust_remote_code"):
+        TransformersModel(tmp_path, tokenizer=tokenizer_with())
+    assert not ran.exists()

@@ -2,21 +2,20 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 import torch
 from transformers import GenerationConfig
 
-from agentgrammar import ModelError, ModelSettings
-from agentgrammar.models.sampling import Sampler
+from agentgrammar import ModelSettings
+from agentgrammar.models.local.sampling import NO_TOKEN, Sampler, masked
 
 LOGITS = torch.tensor([[50.0, 2.0, 1.5, 1.0, 0.0]])
-ALL_BUT_THE_BEST = np.array([[0b11110]], np.int32)
+ALL_BUT_THE_BEST = torch.tensor([[0b11110]], dtype=torch.int32)
 
 
 def draws(settings=None, seen=(0,), count=300, **config):
     sampler = Sampler(ModelSettings(seed=1, **settings or {}), GenerationConfig(**config))
-    return [sampler.sample(LOGITS, ALL_BUT_THE_BEST, seen) for _ in range(count)]
+    return [int(sampler.sample(masked(LOGITS, ALL_BUT_THE_BEST), seen)) for _ in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -28,6 +27,7 @@ def draws(settings=None, seen=(0,), count=300, **config):
         ({}, {"do_sample": True, "min_p": 0.3}, {1, 2, 3}),
         ({"temperature": 0}, {"do_sample": True}, {1}),
         ({"temperature": 1e-300}, {}, {1}),
+        ({"temperature": 1e300}, {}, {1, 2, 3, 4}),
         ({"temperature": 2}, {}, {1, 2, 3, 4}),
         ({"top_k": 3}, {}, {1, 2, 3}),
         ({"top_k": 0}, {"do_sample": True, "top_k": 2}, {1, 2, 3, 4}),
@@ -54,7 +54,23 @@ def test_a_seed_repeats_whatever_else_draws_numbers():
     assert draws({"temperature": 1}) == first
 
 
-def test_broken_logits_are_an_error_and_not_a_token():
-    sampler = Sampler(ModelSettings(), GenerationConfig())
-    with pytest.raises(ModelError, match="no finite score"):
-        sampler.sample(LOGITS * torch.nan, ALL_BUT_THE_BEST, [0])
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_broken_logits_give_no_token(temperature):
+    sampler = Sampler(ModelSettings(temperature=temperature, top_p=0.9), GenerationConfig())
+    assert sampler.sample(masked(LOGITS * torch.nan, ALL_BUT_THE_BEST), [0]) == NO_TOKEN
+
+
+def test_every_bit_of_every_row_masks_its_own_token():
+    words = torch.randint(-(2**31), 2**31, (3, 4), generator=torch.Generator().manual_seed(0))
+    scores = masked(torch.zeros(3, 125, dtype=torch.bfloat16), words.int())
+    allowed = [[bool(row[t // 32] >> t % 32 & 1) for t in range(125)] for row in words.tolist()]
+    assert scores.isfinite().tolist() == allowed
+
+
+def test_nothing_reads_a_value_which_would_wait_for_a_gpu():
+    """The meta device has shapes but no values."""
+    config = GenerationConfig(do_sample=True, top_k=3, top_p=0.9, min_p=0.1, repetition_penalty=1.1)
+    sampler = Sampler(ModelSettings(), config)
+    sampler._generator = torch.Generator()
+    token = sampler.sample(masked(LOGITS.to("meta"), ALL_BUT_THE_BEST.to("meta")), [0])
+    assert token.is_meta

@@ -1,0 +1,182 @@
+"""Takes the running turns through one step: a forward pass, the masks, and a token for each.
+
+A pass holds every turn's latest tokens and a bounded share of new prompts, so a long prompt holds
+up the others for only a moment at a time. On a GPU the pass is only queued: the masks are computed
+while it runs, and reading the tokens back is the step's one wait.
+"""
+
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Final
+
+import torch
+
+from agentgrammar.engine import Engine
+from agentgrammar.errors import ModelError
+from agentgrammar.models.local.decoding import Decoding
+from agentgrammar.models.local.device import staging, upload
+from agentgrammar.models.local.network import Context, Network, PackedNetwork
+from agentgrammar.models.local.prefix_cache import PrefixCache
+from agentgrammar.models.local.sampling import NO_TOKEN, masked
+from agentgrammar.models.local.timings import Timings
+
+PROMPT_TOKENS_A_PASS: Final = 512
+_WORTH_A_WAIT: Final = 16  # shared tokens, for which a turn lets another read them first
+
+Failures = dict[Decoding, Exception]
+_Plan = dict[Decoding, int]
+"""How many tokens each turn reads in a pass."""
+
+
+class Batcher:
+    """Its methods block, and belong on the model's thread."""
+
+    def __init__(self, network: Network, engine: Engine, kv_cache_bytes: int) -> None:
+        self._network = network
+        self._engine = engine
+        self._prefixes = PrefixCache(kv_cache_bytes if isinstance(network, PackedNetwork) else 0)
+        self._words = -(-engine.vocabulary.size // 32)
+        self.timings = Timings()
+
+    @contextmanager
+    def engine_time(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.timings.engine_seconds += time.perf_counter() - started
+
+    @torch.inference_mode()
+    def step(self, turns: Sequence[Decoding]) -> Failures:
+        """Advances `turns`, the oldest first. Those that it returns can't go on."""
+        timings = self.timings
+        started = time.perf_counter() - timings.engine_seconds
+        if isinstance(self._network, PackedNetwork):
+            plans = [self._plan(turns)]
+        else:
+            plans = [{turn: turn.context.unread} for turn in turns]
+        failures: Failures = {}
+        for plan in plans:
+            self._run(plan, failures)
+        timings.model_seconds += time.perf_counter() - timings.engine_seconds - started
+        return failures
+
+    @torch.inference_mode()
+    def release(self, turn: Decoding) -> None:
+        """Frees a turn's cache. Later turns may still reuse what it read."""
+        self._remember(turn.context)
+        turn.context.cache = None
+
+    def _plan(self, turns: Sequence[Decoding]) -> _Plan:
+        plan: _Plan = {}
+        room = PROMPT_TOKENS_A_PASS
+        reading: list[Context] = []
+        for turn in turns:
+            context = turn.context
+            if context.read >= turn.prompt_length:
+                plan[turn] = min(context.unread, PROMPT_TOKENS_A_PASS)
+            elif room:
+                known = context.read or self._prefixes.known(context.tokens[:-1])
+                if context.read or not self._should_wait(context, known, reading):
+                    plan[turn] = min(len(context.tokens) - known, room)
+                    room -= plan[turn]
+                    reading.append(context)
+        return plan
+
+    def _should_wait(self, context: Context, known: int, reading: Sequence[Context]) -> bool:
+        """Whether another turn is about to read what comes after the `known` tokens."""
+        end = known + _WORTH_A_WAIT
+        return bool(self._prefixes.limit_bytes) and any(
+            other.tokens[:end] == context.tokens[:end] for other in reading
+        )
+
+    def _run(self, plan: _Plan, failures: Failures) -> None:
+        """If a pass fails, its turns go one by one, so that only the culprit is lost."""
+        starting = [turn for turn in plan if turn.context.read < turn.prompt_length]
+        try:
+            logits = self._forward(plan)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the pass's tensors
+            freed = is_out_of_memory(error) and self._free_prefixes()
+            if len(plan) == 1 and not freed:
+                failures.update(dict.fromkeys(plan, error))
+                return
+        else:
+            self._choose(list(plan), logits, failures)
+            for turn in starting:
+                if turn.context.read >= turn.prompt_length and turn not in failures:
+                    self._remember(turn.context)
+            return
+        for turn, count in plan.items():
+            self._run({turn: count}, failures)
+
+    def _forward(self, plan: _Plan) -> torch.Tensor:
+        contexts = [turn.context for turn in plan]
+        for context in contexts:
+            if context.cache is None and isinstance(self._network, PackedNetwork):
+                cache = self._network.new_cache(context)
+                # The last token is always read, for its logits.
+                context.read = self._prefixes.restore(context.tokens[:-1], cache)
+                context.cache = cache
+                self.timings.reused_tokens += context.read
+        counts = [min(count, turn.context.unread) for turn, count in plan.items()]
+        logits = self._network.forward(contexts, counts)
+        self.timings.forward_passes += 1
+        self.timings.read_tokens += sum(counts)
+        return logits
+
+    def _choose(self, turns: Sequence[Decoding], logits: torch.Tensor, failures: Failures) -> None:
+        """Gives a token to each of `turns` that has read all that it has."""
+        bitmask = staging([len(turns), self._words], torch.int32, logits.device)
+        rows = {turn: row for row, turn in enumerate(turns) if not turn.context.unread}
+        with self.engine_time():
+            memory = bitmask.numpy()
+            for turn, row in rows.items():
+                with _blaming(turn, failures):
+                    turn.matcher.fill_bitmask(memory, row)
+        scores = masked(logits, upload(bitmask, logits.device))
+        sampled = {}
+        for turn, row in rows.items():
+            if turn not in failures:
+                with _blaming(turn, failures):
+                    sampled[turn] = turn.sampler.sample(scores[row, None], turn.context.tokens)
+        tokens = torch.cat(list(sampled.values())).tolist() if sampled else []
+        with self.engine_time():
+            for turn, token in zip(sampled, tokens, strict=True):
+                with _blaming(turn, failures):
+                    self.timings.forced_tokens += turn.advance(_checked(token))
+
+    def _remember(self, context: Context) -> None:
+        if self._prefixes.limit_bytes and context.read:
+            with suppress(MemoryError, RuntimeError):  # no run should fail for want of a copy
+                self._prefixes.store(context.tokens[: context.read], context.cache)
+
+    def _free_prefixes(self) -> bool:
+        held = self._prefixes.held_bytes
+        self._prefixes.clear()
+        return held > 0
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error class. The CPU's and MPS's raise `RuntimeError`."""
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    )
+
+
+@contextmanager
+def _blaming(turn: Decoding, failures: Failures) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        failures[turn] = error
+
+
+def _checked(token: int) -> int:
+    if token == NO_TOKEN:
+        raise ModelError(
+            "the model gave no finite score to any allowed token; if it runs in float16, "
+            "try dtype='bfloat16' or dtype='float32'"
+        )
+    return token

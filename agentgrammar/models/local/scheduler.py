@@ -1,0 +1,173 @@
+"""Queues turns from any threads and event loops, and runs them in batches on one thread.
+
+Turns join and leave between any two steps. One that waits holds no matcher and no cache. One whose
+consumer lags is paused, unless others are waiting for its place: its consumer might be waiting for
+one of them. The thread works only while some turn can advance, so an idle model needs no closing.
+"""
+
+import asyncio
+import threading
+from collections import OrderedDict, deque
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final
+
+from agentgrammar.errors import AgentGrammarError, ModelError, UserError
+from agentgrammar.models.base import Step
+from agentgrammar.models.local.batch import Batcher, is_out_of_memory
+from agentgrammar.models.local.decoding import Decoding
+
+STEPS_AHEAD: Final = 4
+"""How far a turn may get ahead of its consumer. At 1, a slow wake-up would cost it a batch."""
+
+Start = Callable[[Callable[[Step], None]], Decoding]
+"""Makes a turn's decoding, given where it is to report."""
+
+
+class _Ticket:
+    """A turn's link to its consumer. After its steps comes an error, or `None`."""
+
+    def __init__(self, start: Start) -> None:
+        self.start = start
+        self.inbox: deque[Step | Exception | None] = deque()
+        self.abandoned = False
+        self._loop = asyncio.get_running_loop()
+        self._arrived = asyncio.Event()
+
+    def send(self, item: Step | Exception | None) -> None:
+        self.inbox.append(item)
+        try:
+            self._loop.call_soon_threadsafe(self._arrived.set)
+        except RuntimeError:  # the loop was closed under its consumer
+            self.abandoned = True
+
+    async def receive(self) -> Step | None:
+        while not self.inbox:
+            await self._arrived.wait()
+            self._arrived.clear()
+        item = self.inbox.popleft()
+        if isinstance(item, Exception):
+            raise item
+        return item
+
+
+class Scheduler:
+    def __init__(self, batcher: Batcher, max_batch_size: int) -> None:
+        self._batcher = batcher
+        self._max_batch_size = max_batch_size
+        self._running: dict[Decoding, _Ticket] = {}  # only the thread touches it
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-model")
+        self._changed = threading.Condition()  # guards what follows
+        self._waiting: OrderedDict[_Ticket, None] = OrderedDict()
+        self._working = False
+        self._closed = False
+
+    def wait_for_room(self) -> None:
+        """Blocks while a whole batch of turns is waiting already."""
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._waiting) < self._max_batch_size)
+
+    async def steps(self, start: Start) -> AsyncGenerator[Step, None]:
+        ticket = _Ticket(start)
+        with self._changed:
+            if self._closed:
+                raise _closed()
+            self._waiting[ticket] = None
+        try:
+            self._wake()
+            while step := await ticket.receive():
+                self._wake()
+                yield step
+        finally:
+            with self._changed:
+                ticket.abandoned = True
+                self._waiting.pop(ticket, None)
+                self._changed.notify_all()
+            self._wake()
+
+    def close(self) -> None:
+        """Fails every turn, and ends the thread after the step under way."""
+        with self._changed:
+            self._closed = True
+            waiting = list(self._waiting)
+            self._waiting.clear()
+            self._changed.notify_all()
+        self._thread.shutdown()
+        for ticket in (*self._running.values(), *waiting):
+            ticket.send(_closed())
+        self._running.clear()
+        del self._batcher
+
+    def _wake(self) -> None:
+        with self._changed:
+            if not (self._working or self._closed):
+                self._thread.submit(self._work)
+                self._working = True
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                left = [turn for turn, ticket in self._running.items() if ticket.abandoned]
+                places = min(self._max_batch_size - len(self._running), len(self._waiting))
+                joining = [self._waiting.popitem(last=False)[0] for _ in range(places)]
+                ready = [
+                    turn
+                    for turn, ticket in self._running.items()
+                    if self._waiting or len(ticket.inbox) < STEPS_AHEAD
+                ]
+                if self._closed or not (left or joining or ready):
+                    self._working = False
+                    return
+                self._changed.notify_all()
+            for turn in left:
+                self._end(turn)
+            for ticket in joining:
+                self._admit(ticket)
+            if not (left or joining):
+                self._step(ready)
+
+    def _admit(self, ticket: _Ticket) -> None:
+        try:
+            with self._batcher.engine_time():
+                turn = ticket.start(ticket.send)
+                self._batcher.timings.forced_tokens += turn.advance(None)
+        except Exception as error:
+            ticket.send(_explained(error))
+        else:
+            self._running[turn] = ticket
+            if turn.is_over:
+                self._end(turn)
+
+    def _step(self, turns: list[Decoding]) -> None:
+        try:
+            failures = self._batcher.step(turns)
+        except Exception as error:  # the device itself, which no one turn can be blamed for
+            failures = dict.fromkeys(turns, error)
+        for turn in turns:
+            if turn in failures:
+                turn.context.cache = None
+                self._running.pop(turn).send(_explained(failures[turn]))
+            elif turn.is_over:
+                self._end(turn)
+
+    def _end(self, turn: Decoding) -> None:
+        self._running.pop(turn).send(None)
+        self._batcher.release(turn)
+
+
+def _explained(error: Exception) -> AgentGrammarError:
+    if isinstance(error, AgentGrammarError):
+        return error
+    message = f"the model failed with {type(error).__name__}: {error}"
+    if is_out_of_memory(error):
+        message = (
+            "the model ran out of memory; shorten the prompt, or lower max_batch_size or "
+            f"kv_cache_bytes ({type(error).__name__}: {error})"
+        )
+    failure = ModelError(message)
+    failure.__cause__ = error
+    return failure
+
+
+def _closed() -> UserError:
+    return UserError("this TransformersModel has been closed")

@@ -1,0 +1,94 @@
+"""Tiny random models, and ways to drive a `TransformersModel` beneath the agent."""
+
+from contextlib import aclosing, contextmanager
+from functools import cache
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from agentgrammar import ModelSettings
+from agentgrammar.grammar import regex
+from agentgrammar.grammar.spans import SpanText
+from agentgrammar.models import TransformersModel
+from agentgrammar.models.base import Prompt
+from tests.scripts import tokenizer_with
+
+LETTERS = regex("[a-z]{12}")
+
+
+def tiny_network(architecture="llama", tokenizer=None, **options):
+    tokenizer = tokenizer or tokenizer_with()
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    if architecture not in ("gpt2", "mamba"):
+        sizes.update(intermediate_size=16, num_key_value_heads=1, head_dim=8)
+    ids = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
+    # The logits are wider than the vocabulary, as many real models' are.
+    config = AutoConfig.for_model(
+        architecture, vocab_size=len(tokenizer) + 50, **{**sizes, **ids, **options}
+    )
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+@cache
+def byte_tokenizer():
+    """One token a byte, so that a text has only one tokenisation."""
+    spellings = ["<pad>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    backend = Tokenizer(models.BPE({text: id_ for id_, text in enumerate(spellings)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token="<pad>",
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template="{% for m in messages %}<s>{{ m.role }}:{{ m.content }}</s>{% endfor %}"
+        "<s>assistant:",
+    )
+
+
+def byte_network(architecture="llama", **options):
+    """Its weights are large, so that what it writes depends on all that it has read."""
+    defaults = {"num_hidden_layers": 2, "initializer_range": 0.5, "tie_word_embeddings": False}
+    return tiny_network(architecture, byte_tokenizer(), **{**defaults, **options})
+
+
+def byte_model(network=None, **options):
+    return TransformersModel(network or byte_network(), tokenizer=byte_tokenizer(), **options)
+
+
+def steps_of(model, prompt, grammar=LETTERS, **settings):
+    tokens = byte_tokenizer().encode(prompt)
+    return model.generate(Prompt(prompt, tokens), grammar, ModelSettings(**settings), None)
+
+
+async def write(model, prompt, grammar=LETTERS, **settings):
+    async with aclosing(steps_of(model, prompt, grammar, **settings)) as steps:
+        pieces = [piece async for step in steps for piece in step.pieces]
+    return "".join(piece.text for piece in pieces if isinstance(piece, SpanText))
+
+
+@torch.inference_mode()
+def write_plainly(network, prompt, pattern="?" * 12):
+    """Greedy, with no cache and a whole pass a token. Each `?` stands for a letter."""
+    tokenizer, text = byte_tokenizer(), ""
+    letters = tokenizer.encode("abcdefghijklmnopqrstuvwxyz")
+    for wanted in pattern:
+        if wanted == "?":
+            ids = torch.tensor([tokenizer.encode(prompt + text)], device=network.device)
+            best = network(ids, use_cache=False).logits[0, -1, letters].argmax()
+            wanted = tokenizer.decode(letters[best])
+        text += wanted
+    return text
+
+
+@contextmanager
+def before_each_pass(network, watch):
+    """Calls `watch` with the text that a forward pass is about to read."""
+
+    def hook(_module, _args, kwargs):
+        watch(byte_tokenizer().decode(kwargs["input_ids"][0]))
+
+    with network.register_forward_pre_hook(hook, with_kwargs=True):
+        yield
