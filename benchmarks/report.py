@@ -26,6 +26,9 @@ def rounded(value: float) -> str:
 
 def ratio_table(comparisons: Sequence[Comparison]) -> str:
     def cell(comparison: Comparison, figure: str) -> str:
+        def stopped(name: str) -> bool:
+            return comparison.runs[name].stopped is not None
+
         peers = [name for name in comparison.runs if name != OURS.name]
         target = comparison.workload.targets.get(figure)
         if figure == "p99":  # a peer that builds every mask ahead has no slow steps to compare
@@ -34,10 +37,14 @@ def ratio_table(comparisons: Sequence[Comparison]) -> str:
         if best is None:
             return "-"
         ratio, peer = best
-        if target is None:
-            return f"{rounded(ratio)}× {peer}"
-        missed = ", **missed**" if ratio < target else ""
-        return f"{rounded(ratio)}× {peer} (target {target:g}{missed})"
+        text = f"{rounded(ratio)}× {peer}"
+        if target is not None:
+            text += f" (target {target:g}{', **missed**' if ratio < target else ''})"
+        # The best peer may have finished only a few cases, so name the best that finished all.
+        complete = [name for name in peers if name in comparison.runs and not stopped(name)]
+        if stopped(peer) and (other := comparison.speedup(OURS.name, figure, complete)):
+            text += f"; {rounded(other[0])}× {other[1]}"
+        return text
 
     rows = [
         [comparison.workload.title, *(cell(comparison, figure) for figure in FIGURES)]
@@ -84,7 +91,8 @@ def markdown(comparisons: Sequence[Comparison], contenders: Iterable[Contender])
     return (
         f"{conditions(contenders)}\n\n"
         "How many times faster agentgrammar is than the best peer for each figure (for the 99th "
-        "percentile, than llguidance). Below 1, it is slower.\n\n"
+        "percentile, than llguidance). Below 1, it is slower. Where that peer ran out of time, "
+        "the best one that finished every case follows it.\n\n"
         f"{ratio_table(comparisons)}\n\n"
         "Times in microseconds:\n\n"
         f"{time_table(comparisons)}"

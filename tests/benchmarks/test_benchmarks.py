@@ -108,7 +108,8 @@ def test_ratios_use_the_cases_that_both_finished_and_nobody_got_wrong():
     assert comparison.speedup("agentgrammar", "total", ["llguidance"]) == (10, "llguidance")
     assert comparison.speedup("agentgrammar", "total", ["slower"]) is None
     ratios = report.ratio_table([comparison])
-    assert "| 4.00× slow (target 6, **missed**) | 4.00× slow (target 3) |" in ratios
+    assert "| 4.00× slow (target 6, **missed**); 10.0× llguidance |" in ratios
+    assert "| 4.00× slow (target 3); 10.0× llguidance |" in ratios
     times = report.time_table([comparison])
     assert "| slower | - | - | - | - | 0 of 3 (over 1 s) | 0 | 0 |" in times
 
