@@ -36,7 +36,10 @@ def _start_up() -> list[list[str]]:
         (cold, _), (warm, memory) = (
             json.loads(subprocess.check_output(command, env=environment)) for _ in range(2)
         )
+    timed = "from time import perf_counter as t; a = t(); import agentgrammar; print(t() - a)"
+    imports = [float(subprocess.check_output([sys.executable, "-c", timed])) for _ in range(5)]
     return [
+        ["`import agentgrammar`", "under 0.5 s", f"{rounded(median(imports))} s"],
         ["From a loaded tokenizer to the first mask", "under 1 s", f"{rounded(warm)} s"],
         ["The same, the first time on a machine", "under 5 s", f"{rounded(cold)} s"],
         ["Growth of the process by then", "under 100 MB", f"{rounded(memory / 1e6)} MB"],
