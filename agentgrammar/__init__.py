@@ -6,6 +6,7 @@ and the engine have modules of their own, and torch is loaded only with a model 
 
 from agentgrammar.agent import Agent, Defer, RunStream
 from agentgrammar.context import RunContext
+from agentgrammar.dialects import Dialect
 from agentgrammar.errors import (
     AgentGrammarError,
     AgentRunError,
@@ -32,6 +33,7 @@ __all__ = [
     "ApprovalRequired",
     "Choices",
     "Defer",
+    "Dialect",
     "GrammarError",
     "LimitError",
     "Message",

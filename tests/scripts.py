@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import distribution
 
-from agentgrammar.events import OutputDelta, TextDelta, ThinkingDelta, ToolCallDelta
+from agentgrammar.events import OutputDelta, SectionDelta, TextDelta, ThinkingDelta, ToolCallDelta
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEXT_DELTAS = (TextDelta, ThinkingDelta, OutputDelta, SectionDelta)
 
 
 def call(name, /, **arguments):
@@ -39,10 +40,14 @@ def joined(events):
         last = merged[-1] if merged else None
         if type(last) is type(event) is ToolCallDelta:
             event = replace(event, args_delta=merged.pop().args_delta + event.args_delta)
-        elif type(last) is type(event) in (TextDelta, ThinkingDelta, OutputDelta):
+        elif type(last) is type(event) in TEXT_DELTAS and _name(last) == _name(event):
             event = replace(event, text=merged.pop().text + event.text)
         merged.append(event)
     return merged
+
+
+def _name(event):
+    return getattr(event, "name", None)
 
 
 def chat_templates():

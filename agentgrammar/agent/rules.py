@@ -48,8 +48,8 @@ class Rules:
             max_calls = min(max_calls, limits.tool_calls - usage.tool_calls)
         if self._choice in ("auto", "none"):
             if enabled and max_calls:
-                return Offer(tuple(enabled.values()), max_calls, must_act=stalled)
-            return Offer(must_act=stalled or turns_left == 1)
+                return Offer(tuple(enabled.values()), max_calls, stalled=stalled)
+            return Offer(must_answer=turns_left == 1)
 
         chosen = [t for n, t in enabled.items() if self._choice == "required" or n in self._choice]
         if not chosen:
@@ -59,7 +59,7 @@ class Rules:
                 f"tool_choice={self._choice!r} needs a call and then an answer, "
                 f"and {limits} leaves no room for both"
             )
-        return Offer(tuple(chosen), max_calls, must_call=True, must_act=True)
+        return Offer(tuple(chosen), max_calls, must_call=True)
 
     def token_budget(self, spent: int) -> int | None:
         """How many more tokens the model may write. Raises if that is none."""

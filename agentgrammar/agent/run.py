@@ -103,9 +103,9 @@ class Run:
 
         spent = replace(progress.usage, tool_calls=min(len(calls.calls), turn.offer.max_calls))
         self.usage += spent
-        reading = reader.finish(calls.valid()) if progress.finished else None
+        reading = turn.format.validate(reader, calls.valid()) if progress.finished else None
         if reading:
-            self._turns.append(TurnEnd(reading.turn, spent, reader.fields(progress.cuts)))
+            self._turns.append(TurnEnd(reading.turn, spent, turn.format.names(progress.cuts)))
             yield self._turns[-1]
         for call in calls.calls:
             if await calls.wait_for(call):
@@ -122,7 +122,7 @@ class Run:
             self.transcript.add(UserMessage(f"{reading.objection}\nFix that and reply again."))
             self.rules.note_invalid_reply(reading.objection)
         elif not reading.answer and not calls.calls:
-            self.transcript.add(UserMessage(turn.format.nudge))
+            self.transcript.add(UserMessage(turn.format.reminder))
             self.rules.note_stall()
 
     async def _generate(
@@ -138,10 +138,9 @@ class Run:
                 progress.usage = Usage(read_tokens, progress.usage.output_tokens + step.tokens, 1)
                 progress.finished |= step.finished
                 progress.cuts += step.cuts
-                for piece in step.pieces:
-                    for read in reader.read(piece):
-                        if event := calls.start(read) if isinstance(read, RecordedCall) else read:
-                            yield event
+                for read in map(reader.read, step.pieces):
+                    if event := calls.start(read) if isinstance(read, RecordedCall) else read:
+                        yield event
 
     async def _resume(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
         """Settle the calls that an earlier run deferred."""

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Any, Final
 
 from agentgrammar.checks import check_count
-from agentgrammar.dialects import named_dialect
+from agentgrammar.dialects import Dialect, named_dialect
 from agentgrammar.engine.native import core_library
 from agentgrammar.errors import ModelError
 from agentgrammar.grammar import Grammar
@@ -42,7 +42,7 @@ class ScriptedModel(Model):
         self,
         turns: Iterable[str],
         *,
-        dialect: str | None = None,
+        dialect: str | Dialect | None = None,
         tokenizer: Any = None,
         chunk_size: int | None = None,
     ) -> None:

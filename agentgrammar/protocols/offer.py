@@ -11,5 +11,6 @@ class Offer:
     tools: Sequence[Tool] = ()
     max_calls: int = 0
     must_call: bool = False
-    must_act: bool = False
-    """Whether the turn must call or answer, and so can't end after mere text."""
+    must_answer: bool = False
+    stalled: bool = False
+    """Whether the turn before had neither a call nor an answer."""

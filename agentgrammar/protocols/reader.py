@@ -1,161 +1,144 @@
-"""Turns the spans of a turn's grammar into events. It never searches the text.
+"""Turns the spans of a turn's grammar into events, and into a tree of what was written.
 
-Text belongs to the innermost open span. Text directly under a call, or under no span at all, is a
-marker and goes unreported, and so do the newlines with which templates frame thinking and calls.
+It never searches the text. Text belongs to the innermost open span. Where that part has no text of
+its own it is a marker and goes unreported, and so do the newlines that frame unenclosed text.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
-from agentgrammar.errors import ModelRetry
-from agentgrammar.events import (
-    Event,
-    OutputDelta,
-    TextDelta,
-    ThinkingDelta,
-    ToolCall,
-    ToolCallDelta,
-    ToolCallStart,
-)
+from agentgrammar.events import Event, OutputDelta, SectionDelta, TextDelta, ThinkingDelta
 from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
 from agentgrammar.messages import AssistantMessage, RecordedCall
-from agentgrammar.protocols.output import OutputFormat
-from agentgrammar.protocols.turn import Answer, Turn
-from agentgrammar.protocols.turn_grammar import ARGUMENTS, CALL, OUTPUT, PROSE, THINKING
-from agentgrammar.tools.invocation import failure
+from agentgrammar.protocols.calls import CALLS, CallReader
+from agentgrammar.protocols.contents import Content, FreeText
+from agentgrammar.protocols.parts import Output, Part, Prose, Section, Tagged, Thinking, name_of
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
-    turn: Turn
-    answer: Answer | None
-    objection: str | None
+@dataclass(slots=True)
+class Written:
+    """One part, as far as the model has written it."""
+
+    part: Part
+    children: list["Written"] = field(default_factory=list)
+    chunks: list[str] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
+    closed: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join(self.chunks)
+
+    def walk(self) -> Iterator["Written"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
 
 class TurnReader:
-    """Reads one turn. `call_ids` supplies an id for each call."""
+    """Reads one turn of the protocol `root`, whose `parts` are given by their labels."""
 
-    def __init__(self, call_ids: Iterator[str], output: OutputFormat) -> None:
-        self._format = output
-        self._call_ids = call_ids
-        self._open: list[str] = []
-        self._thinking = _FramedText(after_marker=True)
-        self._prose = _FramedText(after_marker=False)
-        self._output: list[str] = []
-        self._arguments: list[str] = []
-        self._call = ToolCallStart("", "")
-        self._calls: list[RecordedCall] = []
-
-    @property
-    def prose(self) -> str:
-        return self._prose.text()
+    def __init__(
+        self,
+        root: Part,
+        parts: Mapping[str, Part],
+        contents: Mapping[Part, Content],
+        calls: CallReader,
+    ) -> None:
+        self.root = Written(root)
+        self.calls: list[RecordedCall] = []
+        self._parts = parts
+        self._contents = contents
+        self._call_reader = calls
+        self._open = [self.root]
+        self._in_calls = False
+        self._after_marker = False
+        self._newlines = 0  # held back, until it is known whether text or a marker follows them
 
     def message(self) -> AssistantMessage:
         """The turn so far, without a call that is still being written."""
-        content = self.prose + "".join(self._output)
-        return AssistantMessage(content, tuple(self._calls), self._thinking.text())
+        thoughts = (one.text for one in self.root.walk() if isinstance(one.part, Thinking))
+        thinking = "\n\n".join(filter(None, thoughts))
+        return AssistantMessage(_visible(self.root), tuple(self.calls), thinking)
 
-    def finish(self, calls: list[ToolCall]) -> Reading:
-        message = self.message()
-        answer = objection = None
-        if not message.tool_calls:
-            try:
-                answer = Answer(value=self._format.validate(message.content))
-            except ModelRetry as retry:
-                objection = retry.message
-            except Exception as error:
-                raise failure("a validator of output_type", error) from error
-        turn = Turn(thinking=message.thinking, text=self.prose, calls=calls, answer=answer)
-        return Reading(turn, answer, objection)
-
-    def fields(self, labels: Iterable[str]) -> tuple[str, ...]:
-        return tuple(labels)
-
-    def read(self, piece: SpanPiece) -> Iterator[Event | RecordedCall]:
-        if read := self._read(piece):
-            yield read
-
-    def _read(self, piece: SpanPiece) -> Event | RecordedCall | None:
+    def read(self, piece: SpanPiece) -> Event | RecordedCall | None:
         """What `piece` adds to the turn: an event, a complete call, or nothing."""
         match piece:
-            case SpanStart(label):
-                self._open.append(label)
-                return self._start(label)
-            case SpanText(text):
-                return self._text(self._open[-1], text) if self._open and text else None
-            case SpanEnd():
-                return self._end(self._open.pop())
-
-    def _start(self, label: str) -> Event | None:
-        if label in (THINKING, CALL):
-            self._prose.after_marker = True
-        elif label.startswith(ARGUMENTS):
-            self._arguments = []
-            self._call = ToolCallStart(next(self._call_ids), label.removeprefix(ARGUMENTS))
-            return self._call
+            case SpanStart(label) | SpanEnd(label) if label == CALLS:
+                self._in_calls = isinstance(piece, SpanStart)
+                self._after_marker = True
+            case _ if self._in_calls:
+                if isinstance(read := self._call_reader.read(piece), RecordedCall):
+                    self.calls.append(read)
+                    self._open[-1].calls.append(read)
+                return read
+            case SpanStart(label) if (part := self._parts[label]) is not self.root.part:
+                self._open[-1].children.append(written := Written(part))
+                self._open.append(written)
+            case SpanEnd() if len(self._open) > 1:
+                return self._close()
+            case SpanText(text) if text:
+                return self._text(text)
         return None
 
-    def _text(self, label: str, text: str) -> Event | None:
-        if label == THINKING:
-            return ThinkingDelta(kept) if (kept := self._thinking.add(text)) else None
-        if label == PROSE:
-            return TextDelta(kept) if (kept := self._prose.add(text)) else None
-        if label == OUTPUT:
-            return OutputDelta(text, _extend(self._output, text))
-        if label.startswith(ARGUMENTS):
-            return ToolCallDelta(self._call.tool_call_id, text, _extend(self._arguments, text))
-        return None
+    def _text(self, text: str) -> Event | None:
+        written = self._open[-1]
+        if not isinstance(written.part, Thinking | Prose | Section | Output):
+            self._after_marker = True
+            return None
+        if not self._is_framed(written.part):
+            return self._delta(text)
+        body, held = text.rstrip("\n"), self._newlines
+        self._newlines = len(text) - len(body) + (0 if body else held)
+        kept = "\n" * held + body if body else ""
+        return self._delta(kept.lstrip("\n") if self._at_frame() else kept)
 
-    def _end(self, label: str) -> Event | RecordedCall | None:
-        if label == CALL:
-            arguments = "".join(self._arguments)
-            call = RecordedCall(self._call.tool_call_id, self._call.tool_name, arguments)
-            self._calls.append(call)
-            return call
-        if label == PROSE and not self._calls and (rest := self._prose.release()):
-            return TextDelta(rest)
-        return None
+    def _close(self) -> Event | None:
+        written, event = self._open[-1], None
+        if isinstance(written.part, Output) and not self.calls and not self._at_frame():
+            event = self._delta("\n" * self._newlines)  # no marker follows the answer
+        self._after_marker |= bool(written.chunks)
+        self._newlines = 0
+        self._open.pop().closed = True
+        return event
 
+    def _at_frame(self) -> bool:
+        return self._after_marker and not self._open[-1].chunks
 
-def _extend(chunks: list[str], text: str) -> partial[str]:
-    """Adds `text`, and returns a way to get the text up to here once more has been added."""
-    chunks.append(text)
-    return partial(_join, chunks, len(chunks))
+    def _is_framed(self, part: Part) -> bool:
+        """Whether newlines at the edges of the part's text are layout."""
+        outer = self._open[-2].part
+        return self._is_free(part) and not (isinstance(outer, Tagged) and outer.end)
+
+    def _is_free(self, part: Part) -> bool:
+        return isinstance(self._contents.get(part), FreeText | None)
+
+    def _delta(self, text: str) -> Event | None:
+        if not text:
+            return None
+        part, chunks = self._open[-1].part, self._open[-1].chunks
+        chunks.append(text)
+        if isinstance(part, Thinking):
+            return ThinkingDelta(text)
+        if isinstance(part, Section):
+            return SectionDelta(name_of(part), text)
+        if self._is_free(part):
+            return TextDelta(text)
+        return OutputDelta(text, partial(_join, chunks, len(chunks)))
 
 
 def _join(chunks: list[str], count: int) -> str:
     return "".join(chunks[:count])
 
 
-class _FramedText:
-    """Text less its newlines next to a marker. Trailing ones wait to see what follows them."""
-
-    def __init__(self, *, after_marker: bool) -> None:
-        self.after_marker = after_marker
-        self._chunks: list[str] = []
-        self._held = 0
-
-    def add(self, text: str) -> str:
-        """Returns what is now known to be part of the text."""
-        body = text.rstrip("\n")
-        kept = ""
-        if body:
-            kept = "\n" * self._held + body
-            if self.after_marker and not self._chunks:
-                kept = kept.lstrip("\n")
-            self._chunks.append(kept)
-            self._held = 0
-        self._held += len(text) - len(body)
-        return kept
-
-    def release(self) -> str:
-        """The newlines held back, now that no marker follows them."""
-        if self.after_marker and not self._chunks:
-            return ""
-        self._chunks.append("\n" * self._held)
-        self._held = 0
-        return self._chunks[-1]
-
-    def text(self) -> str:
-        return "".join(self._chunks)
+def _visible(written: Written) -> str:
+    """All but thinking and calls, with its tags, so that later turns see the protocol kept."""
+    if isinstance(written.part, Thinking):
+        return ""
+    texts = [text for child in written.children if (text := _visible(child))]
+    lines = (text if text.endswith("\n") else text + "\n" for text in texts[:-1])
+    inner = written.text + "".join([*lines, *texts[-1:]])
+    if isinstance(part := written.part, Tagged):
+        return part.begin + inner + (part.end if written.closed else "")
+    return inner

@@ -1,17 +1,32 @@
-"""An agent's protocol and `output_type`, and what they come to in one turn."""
+"""An agent's protocol and `output_type`, and what they come to in one turn.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+A `TurnShape` is checked once and shared by all runs. A `TurnFormat` adds the model's dialect, the
+tools on offer and the `Choices` of the moment.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentgrammar.dialects import Dialect
 from agentgrammar.errors import UserError
+from agentgrammar.events import ToolCall
 from agentgrammar.grammar import Grammar
-from agentgrammar.grammar.nodes import Unenforced
+from agentgrammar.grammar.nodes import NOTHING, Unenforced
+from agentgrammar.messages import ToolMessage
+from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts
+from agentgrammar.protocols.calls import CallReader, TurnSyntax
+from agentgrammar.protocols.contents import Content, FreeText, Json, answer_content
+from agentgrammar.protocols.declaration import checked_parts
+from agentgrammar.protocols.description import describe, describe_answer, reminder
+from agentgrammar.protocols.instances import Reading, read_turn
 from agentgrammar.protocols.offer import Offer
-from agentgrammar.protocols.output import OutputFormat
+from agentgrammar.protocols.parts import Group, Output, Part, Section, name_of, walk
+from agentgrammar.protocols.plain import PLAIN, plain_grammar
 from agentgrammar.protocols.reader import TurnReader
-from agentgrammar.protocols.turn_grammar import turn_grammar
+from agentgrammar.protocols.ready_made import Plain
+from agentgrammar.protocols.turn_grammar import Materials, protocol_grammar
 from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.declaration import parameters_of
 
@@ -19,40 +34,96 @@ from agentgrammar.tools.declaration import parameters_of
 @dataclass(frozen=True, slots=True)
 class TurnFormat:
     offer: Offer
-    output: OutputFormat
+    """The run's, less the tools if the protocol has no room for a call."""
     grammar: Grammar
     instructions: str
     reminder: str
-    nudge: str
+    _dialect: Dialect
+    _root: Group
+    _parts: Mapping[str, Part]
+    _contents: Mapping[Part, Content]
 
     def reader(self, call_ids: Iterator[str]) -> TurnReader:
-        return TurnReader(call_ids, self.output)
+        calls = CallReader(self._dialect, call_ids)
+        return TurnReader(self._root, self._parts, self._contents, calls)
+
+    def validate(self, reader: TurnReader, valid: Sequence[ToolCall]) -> Reading:
+        return read_turn(reader, self._contents, valid)
+
+    def names(self, labels: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name_of(self._parts[label]) for label in labels)
 
     def unenforced(self) -> dict[str, tuple[Unenforced, ...]]:
-        found = {f"tool {t.name}": parameters_of(t).grammar.unenforced for t in self.offer.tools}
-        if self.output.grammar:
-            found["the answer"] = self.output.grammar.unenforced
-        return {place: keywords for place, keywords in found.items() if keywords}
+        grammars = {f"tool {tool.name}": parameters_of(tool).grammar for tool in self.offer.tools}
+        for part, content in self._contents.items():
+            if isinstance(content, Json):
+                place = "the answer" if isinstance(part, Output) else f"section {part.field}"
+                grammars[place] = content.grammar
+        return {place: found for place, one in grammars.items() if (found := one.unenforced)}
 
 
 class TurnShape:
     def __init__(self, protocol: type | None, output_type: Any) -> None:
-        if protocol is not None:
-            raise UserError("only the default protocol is supported")
-        self._output = OutputFormat(output_type)
+        self._answer = answer_content(output_type)
+        self._root, self._excludes = PLAIN, dict[Part, tuple[str, ...]]()
+        if protocol is not None and protocol is not Plain:
+            self._root, self._excludes = checked_parts(protocol, self._answer)
+        self._labels = dict(_labels(self._root))
+        self._parts = {label: part for part, label in self._labels.items()}
 
     async def for_turn(
         self, dialect: Dialect, offer: Offer, choices: TurnChoices, thinking_tokens: int | None
     ) -> TurnFormat:
-        output = await self._output.for_turn(choices)
-        grammar = turn_grammar(
-            dialect,
-            tools=offer.tools,
-            must_call=offer.must_call,
-            max_calls=offer.max_calls,
-            output=output.grammar,
-            thinking_tokens=thinking_tokens,
-        )
+        answer = await self._answer.for_turn(choices)
+        contents: dict[Part, Content] = {}
+        for part in self._labels:
+            if isinstance(part, Section):
+                contents[part] = await part.content.for_turn(choices)
+            elif isinstance(part, Output):
+                contents[part] = answer if part.max_tokens is None else FreeText(part.max_tokens)
+        after_results = isinstance(choices.context.messages[-1], ToolMessage)
+        syntax = TurnSyntax(dialect, offer.tools, after_results=after_results)
+        materials = Materials(syntax, self._labels, contents, offer.max_calls, thinking_tokens)
+        paragraphs = [describe_answer(answer)]
+        if self._root is PLAIN:
+            grammar = plain_grammar(materials, offer)
+        else:
+            offer = self._usable(offer, materials)
+            grammar = protocol_grammar(self._root, self._excludes, materials, _wanted(offer))
+            paragraphs.insert(0, describe(self._root, contents, syntax))
+        instructions = "\n\n".join(filter(None, paragraphs))
         return TurnFormat(
-            offer, output, grammar, output.instructions, output.reminder, output.reminder
+            offer,
+            grammar,
+            instructions,
+            reminder(answer),
+            dialect,
+            self._root,
+            self._parts,
+            contents,
         )
+
+    def _usable(self, offer: Offer, materials: Materials) -> Offer:
+        if protocol_grammar(self._root, self._excludes, materials, Acts([CALL])) is not NOTHING:
+            return offer
+        if offer.must_call:
+            raise UserError(
+                f"tool_choice forces a call, and protocol {self._root.model.__name__} has no turn "
+                f"with 1 to {offer.max_calls} calls"
+            )
+        return replace(offer, tools=(), max_calls=0)
+
+
+def _wanted(offer: Offer) -> Acts:
+    if offer.must_call:
+        return Acts([CALL])
+    return Acts([ANSWER] if offer.must_answer else [IDLE, CALL, ANSWER])
+
+
+def _labels(root: Group) -> Iterator[tuple[Part, str]]:
+    """Each names its field, for the errors of back ends. Inner parts get the plainest."""
+    seen = Counter[str]()
+    for part in reversed(list(walk(root))):
+        seen[part.field] += 1
+        count = seen[part.field]
+        yield part, f"field {part.field!r}" + (f" ({count})" if count > 1 else "")

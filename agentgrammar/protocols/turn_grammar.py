@@ -1,85 +1,217 @@
 """Builds the one grammar that decides what the model may write in a turn.
 
-Its labels are all that `reader.py` needs to tell the parts apart. A tool's label opens after its
-name, so the parser follows one labelling however many tools there are.
+Every part is labelled, so the spans of a turn form a tree that mirrors the protocol. What a run
+demands of a turn, such as an answer, is met by leaving out each way to write it that falls short.
 """
 
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Final, assert_never
 
-from agentgrammar.dialects import Dialect
-from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag, text
-from agentgrammar.grammar.nodes import Dispatch, Labelled, Marker, Tag, Text
-from agentgrammar.tools.declaration import Tool, parameters_of
+from agentgrammar.errors import UserError
+from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag
+from agentgrammar.grammar.nodes import EMPTY, NOTHING, Labelled, Marker, Text
+from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts, acts_of, left_after
+from agentgrammar.protocols.calls import TurnSyntax
+from agentgrammar.protocols.contents import Content, FreeText, Pattern
+from agentgrammar.protocols.parts import (
+    Calls,
+    Either,
+    Group,
+    Many,
+    Output,
+    Part,
+    Prose,
+    Section,
+    Tagged,
+    Thinking,
+    children,
+    holds,
+)
 
-THINKING: Final = "thinking"
-PROSE: Final = "prose"
-OUTPUT: Final = "output"
-CALL: Final = "call"
-"""Around a call and its markers. The call is complete when this span ends."""
-ARGUMENTS: Final = "arguments:"
-"""Followed by the tool's name."""
-MARKUP: Final = "markup"
-"""Around the markers that enclose several calls, which would otherwise be taken for prose."""
+_NEWLINE: Final = repeat("\n", max=1)
 
 
-def turn_grammar(
-    dialect: Dialect,
-    *,
-    tools: Sequence[Tool],
-    must_call: bool,
-    max_calls: int,
-    output: Grammar | None,
-    thinking_tokens: int | None,
+@dataclass(frozen=True, slots=True)
+class Materials:
+    """What a turn's grammar is made from."""
+
+    syntax: TurnSyntax
+    labels: Mapping[Part, str]
+    contents: Mapping[Part, Content]
+    """Those of each section and of the answer, with this turn's `Choices`."""
+    max_calls: int
+    thinking_tokens: int | None
+
+    def thoughts(self, part: Thinking) -> Grammar:
+        budgets = (limit for limit in (part.max_tokens, self.thinking_tokens) if limit is not None)
+        return Labelled(self.labels[part], Text(max_tokens=min(budgets, default=None)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    acts: Acts
+    """What writing the part must amount to."""
+    last: bool = True
+    """Whether nothing follows it in the turn."""
+    in_message: bool = False
+    """Whether it is inside a section, which the dialect has framed as a whole."""
+    enclosed: bool = False
+    """Whether a closing tag ends it, so that the dialect's markers mean nothing in it."""
+
+
+def protocol_grammar(
+    root: Group, excludes: Mapping[Part, tuple[str, ...]], materials: Materials, acts: Acts
 ) -> Grammar:
-    """Thinking, then calls to `tools` or the answer. With no `output` the answer is free text.
-
-    Prose may go with calls only where it can be the answer. Elsewhere a model that set out to
-    answer in prose would have no way to stop, but for a call that it never meant to make.
-    """
-    calls = [_call(dialect, tool) for tool in tools]
-    action: Grammar
-    if must_call:
-        action = _calls(dialect, calls, max_calls)
-    elif output is not None:
-        action = Labelled(OUTPUT, output)
-        if calls:
-            action = one_of(_calls(dialect, calls, max_calls), action)
-    else:
-        return sequence(_thinking(dialect, thinking_tokens, ""), _prose(dialect, calls, max_calls))
-    return sequence(_thinking(dialect, thinking_tokens, repeat("\n", max=2)), action)
+    """The turns that amount to one of `acts`, or `NOTHING`. `excludes` are for each free text."""
+    syntax, leading = materials.syntax, _leading_thinking(root)
+    body = _Builder(excludes, materials, leading).build(root, _Place(acts))
+    return sequence(EMPTY if leading else syntax.no_thinking(), body, syntax.end())
 
 
-def _thinking(dialect: Dialect, max_tokens: int | None, gap: Grammar | str) -> Grammar:
-    if dialect.thinking == "never":
-        return sequence()
-    thoughts = Labelled(THINKING, text(max_tokens=max_tokens))
-    if dialect.thinking == "opened":
-        return sequence(tag("", thoughts, dialect.think_end), gap)
-    return repeat(sequence(tag(dialect.think_begin, thoughts, dialect.think_end), gap), max=1)
+def _leading_thinking(part: Part) -> Thinking | None:
+    """The thinking that a turn opens with, if need be inside the prompt's opening marker."""
+    if isinstance(part, Group) or (isinstance(part, Either) and _is_only_thinking(part)):
+        return next(map(_leading_thinking, children(part)), None)
+    return part if isinstance(part, Thinking) else None
 
 
-def _call(dialect: Dialect, tool: Tool) -> Tag:
-    arguments = Labelled(ARGUMENTS + tool.name, parameters_of(tool).grammar)
-    return Tag(dialect.calls.opening(tool.name), arguments, dialect.calls.after_arguments)
+def _is_only_thinking(part: Either) -> bool:
+    return len(part.options) == 1 and isinstance(part.options[0], Thinking)
 
 
-def _calls(dialect: Dialect, calls: list[Tag], max_calls: int) -> Tag:
-    """One call or more, and nothing else."""
-    call = Labelled(CALL, one_of(*calls))
-    more = repeat(sequence(Marker(dialect.calls.separator), call), max=max_calls - 1)
-    return Tag(dialect.calls.begin, sequence(call, more), dialect.calls.end)
+class _Builder:
+    def __init__(
+        self,
+        excludes: Mapping[Part, tuple[str, ...]],
+        materials: Materials,
+        leading: Thinking | None,
+    ) -> None:
+        self._excludes = excludes
+        self._materials = materials
+        self._syntax = materials.syntax
+        self._leading = leading
+        self._rests: dict[tuple[tuple[Part, ...], _Place], Grammar] = {}
 
+    def build(self, part: Part, place: _Place) -> Grammar:
+        if not place.acts & acts_of(part):
+            return NOTHING
+        match part:
+            case Thinking():
+                first = part is self._leading
+                thinking = self._syntax.thinking(self._materials.thoughts(part), first=first)
+                return thinking if first else sequence(self._syntax.gap, thinking)
+            case Prose() | Section() | Output():
+                return self._framed(part, self._value(part, place), place)
+            case Calls():
+                return self._labelled(part, self._calls(part, place))
+            case Tagged():
+                return self._tagged(part, place)
+            case Group():
+                return self._labelled(part, self._rest(children(part), place))
+            case Either():
+                options = [self.build(option, place) for option in part.options]
+                if part.optional and IDLE in place.acts:
+                    skips_thinking = part.options[0] is self._leading
+                    options.append(self._syntax.no_thinking() if skips_thinking else EMPTY)
+                return self._labelled(part, one_of(*options))
+            case Many():
+                return self._labelled(part, self._many(part, place))
+        assert_never(part)
 
-def _prose(dialect: Dialect, calls: list[Tag], max_calls: int) -> Grammar:
-    """Free text, which may hold calls."""
-    triggers = [dialect.calls.trigger]
-    excludes = [] if dialect.thinking == "never" else [dialect.think_begin, dialect.think_end]
-    if not calls:
-        return Labelled(PROSE, Text(triggers + excludes))
-    if dialect.calls.begin:
-        block = _calls(dialect, calls, max_calls)
-        dispatch = Dispatch((block,), triggers, Text(excludes), max_tags=1, label=MARKUP)
-    else:
-        dispatch = Dispatch(tuple(calls), triggers, Text(excludes), max_tags=max_calls, label=CALL)
-    return Labelled(PROSE, dispatch)
+    def _labelled(self, part: Part, body: Grammar) -> Grammar:
+        return NOTHING if body is NOTHING else Labelled(self._materials.labels[part], body)
+
+    def _framed(self, part: Part, body: Grammar, place: _Place) -> Grammar:
+        if place.in_message:
+            return body
+        frame = self._syntax.answer if holds(part, Output) else self._syntax.section
+        return frame(body, last=place.last)
+
+    def _value(self, part: Prose | Section | Output, place: _Place) -> Grammar:
+        content = FreeText(None) if isinstance(part, Prose) else self._materials.contents[part]
+        if isinstance(content, FreeText):
+            excludes, budget = self._excludes[part], content.max_tokens
+            if place.enclosed:
+                return self._labelled(part, Text(excludes, max_tokens=budget))
+            if self._leading:
+                excludes += self._syntax.thinking_markers
+            return self._labelled(part, self._syntax.text(excludes, max_tokens=budget))
+        value = self._labelled(part, content.grammar)
+        if place.enclosed:  # a pattern may match newlines itself
+            return value if isinstance(content, Pattern) else sequence(_NEWLINE, value, _NEWLINE)
+        return sequence(self._syntax.gap, value)
+
+    def _calls(self, part: Calls, place: _Place) -> Grammar:
+        room = self._materials.max_calls if CALL in place.acts else 0
+        if room and self._syntax.calls(part.min, None) is NOTHING:
+            raise UserError(
+                f"the protocol's {part.field!r} needs {part.min} calls, and this model's dialect "
+                "has one call a turn"
+            )
+        least = part.min if IDLE in place.acts else max(part.min, 1)
+        return self._syntax.calls(least, min(room, part.max or room), last=place.last)
+
+    def _tagged(self, part: Tagged, place: _Place) -> Grammar:
+        syntax = self._syntax
+        if holds(part, Calls) or holds(part, Thinking):  # these can't go inside a message
+            body = self.build(part.body, replace(place, last=place.last and not part.end))
+            begin = syntax.section(Marker(part.begin)) if part.begin else EMPTY
+            end = syntax.section(Marker(part.end), last=place.last) if part.end else EMPTY
+            return sequence(syntax.gap, self._labelled(part, sequence(begin, body, end)))
+        enclosed = place.enclosed or bool(part.end)
+        body = self.build(part.body, replace(place, in_message=True, enclosed=enclosed))
+        if isinstance(part.body, Group | Many) and part.end:
+            body = sequence(body, _NEWLINE)
+        tagged = self._labelled(part, tag(part.begin, body, part.end))
+        return self._framed(part, sequence(syntax.gap, tagged), place)
+
+    def _rest(self, fields: tuple[Part, ...], place: _Place) -> Grammar:
+        if not fields:
+            return EMPTY if IDLE in place.acts else NOTHING
+        if (fields, place) not in self._rests:
+            options = []
+            for act in (IDLE, CALL, ANSWER):
+                if act in acts_of(fields[0]):
+                    rest = self._rest(fields[1:], replace(place, acts=left_after(act, place.acts)))
+                    options.append(self._before(fields[0], replace(place, acts=Acts([act])), rest))
+            self._rests[fields, place] = one_of(NOTHING, *options)
+        return self._rests[fields, place]
+
+    def _before(self, part: Part, place: _Place, rest: Grammar) -> Grammar:
+        """`part` and then `rest`. Some dialects write `part` otherwise if `rest` is left out."""
+        if rest is NOTHING:
+            return NOTHING
+        if rest == EMPTY:
+            return self.build(part, place)
+        followed = self.build(part, replace(place, last=False))
+        alone = self.build(part, place) if place.last and rest.nullable else followed
+        return one_of(sequence(followed, rest), NOTHING if alone == followed else alone)
+
+    def _many(self, part: Many, place: _Place) -> Grammar:
+        least, most = part.min, part.max
+        idle = self.build(part.item, replace(place, acts=Acts([IDLE]), last=False))
+        if idle is NOTHING:  # each item spends a call
+            most = min(most or self._materials.max_calls, self._materials.max_calls)
+        if IDLE in place.acts:
+            return self._repeated(part.item, place, least, most)
+        calling, free = replace(place, acts=Acts([CALL])), replace(place, acts=Acts([IDLE, CALL]))
+        # By the number of items that come before the first call.
+        counts = range(1 if idle is NOTHING else most or max(least, 1))
+        options = []
+        for count in counts:
+            unbounded = most is None and count == counts[-1]
+            room = None if most is None else most - count - 1
+            rest = self._repeated(part.item, free, max(least - count - 1, 0), room)
+            before = repeat(idle, count, None if unbounded else count)
+            options.append(sequence(before, self._before(part.item, calling, rest)))
+        return one_of(*options)
+
+    def _repeated(self, item: Part, place: _Place, least: int, most: int | None) -> Grammar:
+        if most is not None and most < max(least, 1):
+            return EMPTY if most == least else NOTHING
+        followed, final = self.build(item, replace(place, last=False)), self.build(item, place)
+        if followed == final:
+            return repeat(followed, least, most)
+        some = sequence(repeat(followed, max(least - 1, 0), most and most - 1), final)
+        return some if least else one_of(some, EMPTY)

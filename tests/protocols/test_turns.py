@@ -15,7 +15,7 @@ from agentgrammar.events import (
     TurnEnd,
 )
 from agentgrammar.models import ScriptedModel
-from agentgrammar.protocols import Answer, Turn
+from agentgrammar.protocols import Answer, Plain
 from tests.scripts import array_of_calls, call, events_of, joined, only, tokenizer_with
 
 TRICKY = 'é🦜 "}]</tool_call> <tool_call>\n</think>'
@@ -61,8 +61,8 @@ async def test_a_turn_gives_its_events_in_order(dialect):
         ToolResult("call_2", "echo_all", "all", "ok"),
     ]
     assert events[-1].result.turns == [
-        Turn(text="Let me <look>.", calls=only(ToolCall, events)),
-        Turn(text="Done.", answer=Answer(value="Done.")),
+        Plain(text="Let me <look>.", calls=only(ToolCall, events)),
+        Plain(text="Done.", answer=Answer(value="Done.")),
     ]
 
 
@@ -118,7 +118,7 @@ async def test_a_typed_answer_streams_as_output():
         (call("missing"), str),
         ("<tool_call> is a tag", str),
         ("Late <think>thought</think>", str),
-        ("It is fine.", Verdict),
+        ('It is {"ok": true}', Verdict),
         ('{"ok": 1}', Verdict),
         ('{"ok": true}' + call("echo_all"), Verdict),
         (call("echo_all") + '{"ok": true}', Verdict),
@@ -127,6 +127,25 @@ async def test_a_typed_answer_streams_as_output():
 def test_the_grammar_forbids(text, output_type):
     with pytest.raises(ModelError, match="the grammar forbids turn 1"):
         agent_for(text, output_type=output_type).run_sync("Go.")
+
+
+async def test_prose_goes_with_calls_beside_a_typed_answer():
+    agent = agent_for(f"Let me see.\n{call('echo_all')} Wait.", '{"ok": true}', output_type=Verdict)
+    events = await events_of(agent)
+    assert events[-1].result.turns == [
+        Plain(text="Let me see.\n Wait.", calls=only(ToolCall, events)),
+        Plain(answer=Answer(value=Verdict(ok=True))),
+    ]
+
+
+def test_prose_is_no_typed_answer_and_the_next_turn_has_none():
+    agent = agent_for("It is fine.", '{"ok": true}', output_type=Verdict)
+    assert agent.run_sync("Go.").turns[0] == Plain(text="It is fine.")
+    assert agent.model.prompts[1].endswith("reply with the final answer as a JSON object.\n")
+    with pytest.raises(ModelError, match="the grammar forbids turn 2"):
+        agent_for("It is fine.", "It is.", output_type=Verdict).run_sync("Go.")
+    with pytest.raises(ModelError, match="the grammar forbids turn 1"):
+        Agent(ScriptedModel(["With no tools."]), output_type=Verdict).run_sync("Go.")
 
 
 def test_unfinished_thinking_is_no_answer():

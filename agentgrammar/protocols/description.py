@@ -1,0 +1,100 @@
+"""Describes a protocol to the model, as a numbered list of what a reply holds, and its answer.
+
+The grammar would hold the model to it anyway, but one that is led where it didn't expect to go
+writes worse. How to spell a call is left to the chat template, which describes the tools.
+"""
+
+from collections.abc import Iterator, Mapping
+from textwrap import indent
+from typing import assert_never
+
+from agentgrammar.protocols.calls import TurnSyntax
+from agentgrammar.protocols.contents import Content, FreeText, Json, brief
+from agentgrammar.protocols.parts import (
+    Calls,
+    Either,
+    Group,
+    Many,
+    Output,
+    Part,
+    Prose,
+    Section,
+    Tagged,
+    Thinking,
+)
+
+
+def describe(root: Group, contents: Mapping[Part, Content], syntax: TurnSyntax) -> str:
+    """`contents` are this turn's."""
+    # A model that thinks of its own accord knows its markers, which may be control tokens.
+    thinking = "" if syntax.thinks else " between {} and {}".format(*syntax.thinking_markers)
+    return f"Write every reply as {_Describer(contents, thinking).describe(root)}"
+
+
+def describe_answer(answer: FreeText | Json) -> str:
+    return f"Give your final answer as {answer.hint}" if isinstance(answer, Json) else ""
+
+
+def reminder(answer: FreeText | Json) -> str:
+    """What follows tool results, for a model that wasn't trained on them.
+
+    Without it SmolLM2-360M calls again instead of answering. So it does if the schema is repeated.
+    """
+    form = ""
+    if isinstance(answer, Json):
+        form = " as a JSON object" if answer.openers == ("{",) else " as JSON"
+    return f"If that is enough, reply with the final answer{form}."
+
+
+class _Describer:
+    def __init__(self, contents: Mapping[Part, Content], thinking: str) -> None:
+        self._contents = contents
+        self._thinking = thinking
+
+    def describe(self, part: Part) -> str:
+        match part:
+            case Thinking():
+                return f"your reasoning{self._thinking}{brief(part.max_tokens)}"
+            case Prose():
+                return "text"
+            case Section():
+                return self._contents[part].hint
+            case Calls():
+                return f"{_count(part.min, part.max)} tool call{'s' * (part.max != 1)}"
+            case Output():
+                return f"your final answer{brief(part.max_tokens)}"
+            case Tagged():
+                return f"{_place(part.begin, part.end)}{self.describe(part.body)}"
+            case Group():
+                return _listed("these parts, in this order:", self._fields(part))
+            case Either(options=(only,)):
+                return f"optionally, {self.describe(only)}"
+            case Either():
+                options = (f"- {self.describe(option)}" for option in part.options)
+                return _listed("one of these:", options)
+            case Many():
+                return f"{_count(part.min, part.max)} of: {self.describe(part.item)}"
+        assert_never(part)
+
+    def _fields(self, group: Group) -> Iterator[str]:
+        for number, (name, part) in enumerate(group.fields.items(), start=1):
+            purpose = group.model.model_fields[name].description
+            yield f"{number}. {name}{f' ({purpose})' if purpose else ''}: {self.describe(part)}"
+
+
+def _listed(heading: str, items: Iterator[str]) -> str:
+    return "\n".join([heading, *(indent(item, "  ").lstrip() for item in items)])
+
+
+def _place(begin: str, end: str) -> str:
+    if not begin.strip():
+        return f"ending with {end.strip()}, " if end.strip() else ""
+    if end.strip():
+        return f"between {begin.strip()} and {end.strip()}, "
+    return f'{"on one line " * (end == chr(10))}after "{begin.strip()}", '
+
+
+def _count(least: int, most: int | None) -> str:
+    if most is None:
+        return f"{least} or more"
+    return str(least) if least == most else f"{least} to {most}"

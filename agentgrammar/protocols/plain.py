@@ -1,0 +1,43 @@
+"""The grammar of `Plain`, the default protocol. No class of parts can say it, since its prose may
+lie between calls and is the answer if there are none.
+
+Beside a typed answer, a turn may end after mere prose. Otherwise a model that set out to answer in
+prose could stop only by a call that it never meant to make. The turn after that has no prose.
+"""
+
+from typing import Final
+
+from agentgrammar.grammar import Grammar, one_of, sequence
+from agentgrammar.grammar.nodes import Labelled
+from agentgrammar.protocols.contents import FreeText
+from agentgrammar.protocols.offer import Offer
+from agentgrammar.protocols.parts import Group, Output, Prose, Thinking
+from agentgrammar.protocols.ready_made import Plain
+from agentgrammar.protocols.turn_grammar import Materials
+
+THINKING: Final = Thinking("thinking", None)
+PROSE: Final = Prose("text")
+OUTPUT: Final = Output("answer")
+PLAIN: Final = Group("", Plain, {part.field: part for part in (THINKING, PROSE, OUTPUT)})
+
+
+def plain_grammar(materials: Materials, offer: Offer) -> Grammar:
+    syntax = materials.syntax
+    opening = syntax.no_thinking()
+    if syntax.thinks:
+        thinking = syntax.thinking(materials.thoughts(THINKING))
+        opening = thinking if syntax.opened else one_of(thinking, opening)
+    turn = Labelled(materials.labels[PLAIN], sequence(opening, _action(materials, offer)))
+    return sequence(turn, syntax.end())
+
+
+def _action(materials: Materials, offer: Offer) -> Grammar:
+    syntax, labels, content = materials.syntax, materials.labels, materials.contents[OUTPUT]
+    if offer.must_call:
+        return syntax.calls(1, offer.max_calls)
+    if isinstance(content, FreeText):
+        return syntax.prose_and_calls(labels[OUTPUT], offer.max_calls)
+    answer = syntax.answer(sequence(syntax.gap, Labelled(labels[OUTPUT], content.grammar)))
+    if offer.stalled or not offer.tools:
+        return one_of(answer, syntax.calls(1, offer.max_calls))
+    return one_of(answer, syntax.prose_and_calls(labels[PROSE], offer.max_calls, content.openers))
