@@ -260,7 +260,7 @@ class Rule(Grammar):
     `parts` are the ready-made grammars that the body draws on.
     """
 
-    __slots__ = ("_expand",)
+    __slots__ = ("_expand", "key")
 
     def __init__(
         self,
@@ -270,6 +270,7 @@ class Rule(Grammar):
         *,
         nullable: bool,
     ) -> None:
+        self.key: Final = key
         self._expand = expand
         self._define("rule " + key, nullable, parts)
         self.traits &= ~HAS_OPEN_TEXT

@@ -33,6 +33,7 @@ from agentgrammar.grammar.nodes import (
 
 _UNTIED: Final = 1 << 7  # a trait: the node holds a reference
 _MAX_ROUNDS: Final = 8
+_MAX_ROUND_SIZE: Final = 4000  # parts; a cycle with more isn't worth several passes to share
 
 
 class _Reference(Grammar):
@@ -136,7 +137,8 @@ def _structural_names(bodies: Mapping[int, Grammar]) -> dict[int, str]:
         }
 
     names = dict.fromkeys(bodies, "")
-    for _ in range(_MAX_ROUNDS):
+    size = sum(len(node.children) for node in _untied_nodes(bodies.values()))
+    for _ in range(_MAX_ROUNDS if size <= _MAX_ROUND_SIZE else 0):
         previous, names = names, rename(names)
         if len(set(names.values())) == len(set(previous.values())):
             return names
@@ -256,7 +258,9 @@ def _with_children(node: Grammar, children: tuple[Grammar, ...], fill: _Fill) ->
             )
         case Rule():
             expand = cache(lambda: _substitute([node.body()], fill)[0])
-            key = f"{node.digest.hex()} {[child is NOTHING for child in children]}"
+            key = node.key
+            if len(alive) < len(children):
+                key += f" less {[child is NOTHING for child in children]}"
             return Rule(key, alive, expand, nullable=node.nullable)
         case _ if len(alive) < len(children):
             return NOTHING

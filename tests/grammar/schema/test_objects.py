@@ -120,3 +120,21 @@ def test_many_conditions_on_one_key_do_not_multiply():
     ]
     values = [{"kind": 7, "r7": 0}, {"kind": 7, "r8": 0}, {"kind": 99}, {}]
     check_agreement({"type": "object", "allOf": rules}, values)
+
+
+def test_a_recursive_schema_in_any_order_has_one_identity_wherever_it_stands():
+    def tree(name):
+        itself = {"$ref": f"#/$defs/{name}"}
+        return {"type": "object", "properties": {name[0]: itself, "next": itself}}
+
+    def holder(*names):
+        schema = {
+            "type": "array",
+            "prefixItems": [{"$ref": f"#/$defs/{name}"} for name in names],
+            "items": False,
+            "$defs": {name: tree(name) for name in names},
+        }
+        return {child for child in json_schema(schema, any_order=True).children if child.children}
+
+    assert len(holder("left", "right")) == 2
+    assert holder("left", "right") == holder("right", "left")
