@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from agentgrammar.grammar.nodes import NOTHING, Arc, Grammar, Network, Rule
 from agentgrammar.grammar.schema.cases import (
@@ -17,12 +17,14 @@ from agentgrammar.grammar.schema.cases import (
     NEVER,
     ArrayCase,
     Case,
+    Contains,
     Gap,
     NumberCase,
     ObjectCase,
     Schema,
     StringCase,
     WordCase,
+    tighter,
 )
 from agentgrammar.grammar.schema.layout import Layout
 from agentgrammar.grammar.schema.limits import MAX_UNIQUE_ITEMS
@@ -37,6 +39,14 @@ _Values = dict[Hashable, Schema]
 _DEEPEST_ITEM: Final = 4  # a recursive item has endless values, and the search must stop
 
 
+class _Quota(NamedTuple):
+    """A `contains`: of the values whose bits are in `members`, `min` to `max` must be used."""
+
+    members: int
+    min: int
+    max: int | None
+
+
 def unique_array(case: ArrayCase, builder: "Builder") -> Grammar | None:
     """`None` if the array is to be built as though its items might repeat."""
     assert case.unique is not None
@@ -49,8 +59,10 @@ def unique_array(case: ArrayCase, builder: "Builder") -> Grammar | None:
         reason = f"the items have more possible values than MAX_UNIQUE_ITEMS ({MAX_UNIQUE_ITEMS})"
         builder.relax(Gap(case.unique, reason))
         return None
-    if case.contains:
-        builder.relax(Gap(case.unique, "it can't be enforced together with contains"))
+    quotas = _quotas(case, finite[0], builder) if case.contains else ()
+    if quotas is None:
+        reason = "it can't be enforced beside contains, with prefixItems or where two overlap"
+        builder.relax(Gap(case.unique, reason))
         return None
     bits: dict[Hashable, int] = {}
     options = [
@@ -58,17 +70,55 @@ def unique_array(case: ArrayCase, builder: "Builder") -> Grammar | None:
         for listing in finite
     ]
     builder.budget.spend(min(case.min, len(bits)) * len(bits) * len(case.prefix) ** 2)
-    return _UniqueItems(options, case.min, case.max, builder.layout).grammar()
+    return _UniqueItems(options, case.min, case.max, quotas, builder.layout).grammar()
+
+
+def _quotas(case: ArrayCase, values: _Values, builder: "Builder") -> tuple[_Quota, ...] | None:
+    """`None` unless each value counts for at most one `contains`, wherever it stands."""
+    if case.prefix or any(each.start for each in case.contains):
+        return None
+    quotas, taken = [], 0
+    for each in case.contains:
+        members = _fitting(each, values, builder)
+        if members is None or members & taken:
+            return None
+        quotas.append(_Quota(members, each.min, each.max))
+        taken |= members
+    return tuple(quotas)
+
+
+def _fitting(contains: Contains, values: _Values, builder: "Builder") -> int | None:
+    """A bit for each value that fits, or `None` if one may both fit and fail.
+
+    Narrows `values` to the spellings that fit: `1.0` isn't an integer to every reader.
+    """
+    algebra = builder.algebra
+    sides = contains.schema, algebra.negate(contains.schema)
+    members = 0
+    for bit, (key, only) in enumerate(values.items()):
+        fitting, failing = (algebra.all_of(only, side) for side in sides)
+        if builder.constant(fitting) is not NOTHING:
+            if builder.constant(failing) is not NOTHING:
+                return None
+            values[key] = fitting
+            members |= 1 << bit
+    return members
 
 
 class _UniqueItems:
     """`options[i]` maps a value's bit to its grammar at position `i`. The last serves the rest."""
 
     def __init__(
-        self, options: list[dict[int, Grammar]], low: int, high: int | None, layout: Layout
+        self,
+        options: list[dict[int, Grammar]],
+        low: int,
+        high: int | None,
+        quotas: tuple[_Quota, ...],
+        layout: Layout,
     ) -> None:
         self._options = options
         self._low, self._high = low, high
+        self._quotas = quotas
         self._layout = layout
         # Never parsed: its digest stands for all of the above in the identity of each rule.
         listing = [
@@ -76,11 +126,11 @@ class _UniqueItems:
             for position, items in enumerate(options)
             for bit, item in items.items()
         ]
-        header = (f"{len(options)} {low} {high}", *layout.comma, *layout.pad)
+        header = (f"{len(options)} {low} {high} {quotas}", *layout.comma, *layout.pad)
         self._identity = Network([(0, header, 1), *listing])
 
     def grammar(self) -> Grammar:
-        arcs: list[Arc] = [(2, ("]",), 1)] if self._low == 0 else []
+        arcs: list[Arc] = [(2, ("]",), 1)] if self._can_close(0) else []
         if self._can_grow(0):
             arcs.append((2, (self._items_after(0),), 1))
         return Network([(0, ("[", *self._layout.pad), 2), *arcs]) if arcs else NOTHING
@@ -92,19 +142,18 @@ class _UniqueItems:
 
     def _expand(self, used: int) -> Grammar:
         """One more item. What follows each is a rule of its own, since only one will be reached."""
-        can_close = used.bit_count() + 1 >= self._low
         arcs: list[Arc] = []
         for bit, item in self._at(used.bit_count()).items():
             grown = used | 1 << bit
-            if grown != used and (can_close or self._can_grow(grown)):
-                rest = partial(self._after_item, grown, can_close)
+            if grown != used and (self._can_close(grown) or self._can_grow(grown)):
+                rest = partial(self._after_item, grown)
                 rule = Rule(f"unique rest {grown:x}", (self._identity,), rest, nullable=False)
                 arcs.append((0, (item, rule), 1))
         return Network(arcs)
 
-    def _after_item(self, used: int, can_close: bool) -> Grammar:
+    def _after_item(self, used: int) -> Grammar:
         arcs: list[Arc] = [(0, self._layout.pad, 2)]
-        if can_close:
+        if self._can_close(used):
             arcs.append((2, ("]",), 1))
         if self._can_grow(used):
             arcs.append((2, (*self._layout.comma, self._items_after(used)), 1))
@@ -113,6 +162,12 @@ class _UniqueItems:
     def _at(self, position: int) -> dict[int, Grammar]:
         return self._options[min(position, len(self._options) - 1)]
 
+    def _can_close(self, used: int) -> bool:
+        return used.bit_count() >= self._low and all(
+            low <= (count := (used & members).bit_count()) == tighter(high, count)
+            for members, low, high in self._quotas
+        )
+
     def _can_grow(self, used: int) -> bool:
         """Whether unused values can fill one more position, and all those that `low` asks for."""
         length = used.bit_count()
@@ -120,7 +175,7 @@ class _UniqueItems:
             return False
         goal = max(length + 1, self._low)
         if len(self._options) == 1:
-            return goal <= len(self._options[0])
+            return self._can_reach(goal, used)
         holders: dict[int, int] = {}
 
         def place(position: int, tried: set[int]) -> bool:
@@ -135,6 +190,18 @@ class _UniqueItems:
             return False
 
         return all(place(position, set()) for position in range(length, goal))
+
+    def _can_reach(self, goal: int, used: int) -> bool:
+        """Whether `goal` or more of the values, `used` among them, can meet every quota."""
+        shortest, longest = used.bit_count(), len(self._options[0])
+        for members, low, high in self._quotas:
+            count, size = (used & members).bit_count(), members.bit_count()
+            most = size if high is None else min(size, high)
+            if max(count, low) > most:
+                return False
+            shortest += max(low - count, 0)
+            longest -= size - most
+        return max(goal, shortest) <= (longest if self._high is None else min(longest, self._high))
 
 
 def _values(schema: Schema, builder: "Builder", depth: int) -> _Values | None:

@@ -34,6 +34,15 @@ FEW = {"enum": [1, 2, "a"]}
             "minItems": 3,
         },
         {"uniqueItems": True, "maxItems": 1},
+        {"items": FEW, "uniqueItems": True, "contains": INTEGER, "minContains": 2},
+        {"items": FEW, "uniqueItems": True, "contains": INTEGER, "maxContains": 1, "minItems": 2},
+        {"items": FEW, "uniqueItems": True, "not": {"items": INTEGER}, "maxItems": 2},
+        {
+            "items": FEW,
+            "uniqueItems": True,
+            "allOf": [{"contains": {"const": 1}}, {"contains": STRING}],
+            "maxItems": 2,
+        },
         {"prefixItems": [INTEGER], "contains": STRING, "unevaluatedItems": False},
         {
             "anyOf": [{"prefixItems": [STRING]}, {"prefixItems": [FEW, INTEGER]}],
@@ -67,8 +76,13 @@ def test_a_large_bound_is_exact():
 
 
 @pytest.mark.parametrize(
-    "schema", [{"uniqueItems": True}, {"uniqueItems": True, "items": FEW, "contains": INTEGER}]
+    "schema",
+    [
+        {},
+        {"prefixItems": [FEW], "items": FEW, "contains": INTEGER},
+        {"items": FEW, "allOf": [{"contains": INTEGER}, {"contains": {"const": 1}}]},
+    ],
 )
 def test_unique_items_are_refused_where_they_cannot_be_tracked(schema):
     with pytest.raises(UnsupportedSchemaError, match="#/uniqueItems"):
-        json_schema(schema)
+        json_schema({"uniqueItems": True, **schema})
