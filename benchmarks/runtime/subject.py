@@ -1,0 +1,68 @@
+"""One model's weights, to be driven through our runtime or through transformers' `generate`."""
+
+import random
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from agentgrammar import ModelSettings
+from agentgrammar.grammar import Grammar
+from agentgrammar.models import TransformersModel
+from agentgrammar.models.base import Prompt, Step
+from agentgrammar.models.local.loading import load_model, load_tokenizer
+
+_WORDS = ("river", "stone", "market", "winter", "lamp", "garden", "letter", "bridge", "horse")
+
+
+@dataclass(frozen=True)
+class Figure:
+    measure: str
+    target: str
+    result: str
+    met: bool
+
+    @property
+    def cell(self) -> str:
+        return self.result if self.met else f"{self.result}, **missed**"
+
+
+def speedup(measure: str, target: float, ours: float, theirs: float) -> Figure:
+    """`ours` and `theirs` are times in seconds."""
+    ratio = theirs / ours
+    times = f"{1000 * ours:,.0f} ms and {1000 * theirs:,.0f} ms"
+    return Figure(measure, f"{target:g}×", f"{ratio:.2f}× ({times})", ratio >= target)
+
+
+class Subject:
+    def __init__(self, name: str) -> None:
+        self.tokenizer = load_tokenizer(name, {})
+        self.network = load_model(name, {})
+
+    def model(self, **options: Any) -> TransformersModel:
+        return TransformersModel(self.network, tokenizer=self.tokenizer, **options)
+
+    def tensor(self, prompt: Prompt) -> torch.Tensor:
+        return torch.tensor([prompt.tokens], device=self.network.device)
+
+    def generate(self, prompt: Prompt, **options: Any) -> list[int]:
+        """The new tokens of a greedy `generate`."""
+        ids = self.tensor(prompt)
+        mask = torch.ones_like(ids)
+        output = self.network.generate(ids, attention_mask=mask, do_sample=False, **options)
+        return output[0, ids.shape[1] :].tolist()
+
+
+def words(count: int, seed: int) -> str:
+    """Text of `count` tokens, which shares no prefix to speak of with another seed's."""
+    return " ".join(random.Random(seed).choices(_WORDS, k=count))
+
+
+async def timed_steps(
+    model: TransformersModel, prompt: Prompt, grammar: Grammar, max_tokens: int
+) -> list[tuple[float, Step]]:
+    """A greedy turn's steps, each with the seconds from the turn's start to its arrival."""
+    settings, began = ModelSettings(temperature=0, max_tokens=max_tokens), perf_counter()
+    steps = model.generate(prompt, grammar, settings, None)
+    return [(perf_counter() - began, step) async for step in steps]

@@ -1,0 +1,87 @@
+"""Decoding one tool call, beside `generate` with XGrammar's logits processor.
+
+Both sides start with the prompt in their cache, and must make exactly one call. XGrammar's grammar
+is compiled before its clock starts. Ours is new to the engine, and compiled on the clock.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, Final
+
+import torch
+import xgrammar
+from xgrammar.contrib.hf import LogitsProcessor
+
+from agentgrammar import Agent, ModelSettings, Tool
+from agentgrammar.agent.agent import first_turn
+from agentgrammar.grammar import text
+from agentgrammar.grammar.spans import SpanText
+from agentgrammar.models.base import Prompt
+from benchmarks.data import Row
+from benchmarks.runtime.subject import Figure, Subject, speedup, timed_steps
+
+_MAX_TOKENS: Final = 96
+_ONE_CALL: Final = ModelSettings(tool_choice="required", max_parallel_calls=1)
+
+
+async def figures(subject: Subject, rows: Sequence[Row]) -> list[Figure]:
+    """The first row warms both sides up, and isn't counted."""
+    size = subject.network.config.vocab_size
+    info = xgrammar.TokenizerInfo.from_huggingface(subject.tokenizer, vocab_size=size)
+    compiler = xgrammar.GrammarCompiler(info)
+    ours = theirs = engine = 0.0
+    same = forced = tokens = 0
+    with subject.model() as model:
+        for number, row in enumerate(rows):
+            tools = [Tool.from_schema(function=dict, **tool) for tool in row["tools"]]
+            agent = Agent(model, tools=tools, model_settings=_ONE_CALL)
+            turn = await first_turn(agent, row["messages"][-1]["content"])
+            await timed_steps(model, turn.prompt, text(), 1)
+            before = model.timings()
+            steps = await timed_steps(model, turn.prompt, turn.grammar, _MAX_TOKENS)
+            after = model.timings()
+            compiled = compiler.compile_structural_tag(_structural_tag(row["tools"]))
+            seconds, written = _with_xgrammar(subject, turn.prompt, compiled)
+            if number:
+                ours, theirs = ours + steps[-1][0], theirs + seconds
+                engine += after.engine_seconds - before.engine_seconds
+                forced += after.forced_tokens - before.forced_tokens
+                tokens += sum(step.tokens for _, step in steps)
+                pieces = (piece for _, step in steps for piece in step.pieces)
+                same += written == "".join(p.text for p in pieces if isinstance(p, SpanText))
+    count, share = len(rows) - 1, engine / ours
+    speed = speedup(
+        "A tool call, beside `generate` with XGrammar", 1.25, ours / count, theirs / count
+    )
+    detail = f"{forced / tokens:.0%} of tokens forced, {same} of {count} calls the same"
+    return [
+        Figure(
+            "The engine's share of decoding a tool call", "under 1%", f"{share:.2%}", share < 0.01
+        ),
+        replace(speed, result=f"{speed.result}; {detail}"),
+    ]
+
+
+@torch.inference_mode()
+def _with_xgrammar(subject: Subject, prompt: Prompt, compiled: Any) -> tuple[float, str]:
+    cache = subject.network(subject.tensor(prompt)[:, :-1], logits_to_keep=1).cache
+    began = perf_counter()
+    processors = [LogitsProcessor(compiled)]
+    tokens = subject.generate(
+        prompt, cache=cache, logits_processor=processors, max_new_tokens=_MAX_TOKENS
+    )
+    return perf_counter() - began, subject.tokenizer.decode(tokens, skip_special_tokens=True)
+
+
+def _structural_tag(tools: Sequence[Row]) -> dict[str, Any]:
+    calls = [
+        {
+            "type": "tag",
+            "begin": f'<tool_call>[{{"name": "{tool["name"]}", "arguments": ',
+            "content": {"type": "json_schema", "json_schema": tool["parameters"]},
+            "end": "}]</tool_call>",
+        }
+        for tool in tools
+    ]
+    return {"type": "structural_tag", "format": {"type": "or", "elements": calls}}
