@@ -9,12 +9,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from agentgrammar.context import RunContext
 from agentgrammar.errors import AgentRunError, UserError
 
 T = TypeVar("T")
+
+CALL_THREAD: Final = "agentgrammar-call"
+"""How the name of each thread that runs a user's function starts."""
 
 
 async def call(function: Callable[[], Any]) -> Any:
@@ -29,7 +32,7 @@ async def in_thread(function: Callable[[], T]) -> T:
     In the loop's shared pool, a call's timeout would run while it queued, a few stuck tools would
     starve the rest, and closing the loop would wait for them.
     """
-    thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-call")
+    thread = ThreadPoolExecutor(1, thread_name_prefix=CALL_THREAD)
     try:
         outcome = thread.submit(copy_context().run, function)
         # Not `outcome` itself, since asyncio can't carry every exception across: it hangs on a

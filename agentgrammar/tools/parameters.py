@@ -112,8 +112,10 @@ class TypedParameters(TypedJson):
             try:
                 TypedJson(self._model(function, [parameter]))
             except _DECLARATION_ERRORS as own:
-                kind = type(own) if type(own) in (GrammarError, LimitError) else UserError
-                return kind(f"parameter {parameter.name!r}: {_reason(own, parameter)}")
+                message = f"parameter {parameter.name!r}: {_reason(own, parameter)}"
+                if isinstance(own, LimitError):
+                    return LimitError(message)
+                return (GrammarError if isinstance(own, GrammarError) else UserError)(message)
         return UserError(str(error))
 
 

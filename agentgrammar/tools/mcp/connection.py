@@ -1,0 +1,103 @@
+"""One connection to an MCP server: opening it, listing and calling tools, and closing it.
+
+The client is made of task groups, which must be left by the task that entered them and which
+cancel that task when they fail. A run is a generator that any task may resume or close, so the
+client lives in a task of its own.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Final
+
+from mcp import Client, MCPError, types
+
+from agentgrammar.errors import ModelRetry
+
+MAX_PAGES: Final = 1000
+"""Of one listing of tools, which a broken server may never end."""
+
+Transport = AbstractAsyncContextManager[Any]
+
+
+class Connection:
+    """Starts to connect when it is made. Whoever makes one must close it."""
+
+    def __init__(self, transport: Callable[[], Transport]) -> None:
+        self._client: Client | None = None
+        self._error: BaseException = ConnectionError("the connection is closed")
+        self._settled = asyncio.Event()
+        self._closing = asyncio.Event()
+        self._task = asyncio.create_task(self._hold(transport), name="MCP connection")
+        self._task.add_done_callback(lambda _: self._settled.set())
+
+    async def list_tools(self) -> list[types.Tool]:
+        client = await self._connected()
+        tools: list[types.Tool] = []
+        cursor = None
+        for _ in range(MAX_PAGES):
+            page = await client.list_tools(cursor=cursor)
+            tools += page.tools
+            if not (cursor := page.next_cursor):
+                return tools
+        raise RuntimeError(f"its list of tools has more than {MAX_PAGES} pages")
+
+    async def call_tool(self, name: str, /, **arguments: Any) -> Any:
+        """What the model should read. A failure that it could mend raises `ModelRetry`."""
+        client = await self._connected()
+        try:
+            result = await client.call_tool(name, arguments)
+        except MCPError as error:
+            if error.code == types.INVALID_PARAMS:
+                raise ModelRetry(error.message) from error
+            raise
+        text = "\n".join(map(_as_text, result.content))
+        if result.is_error:
+            raise ModelRetry(text or "The tool failed, and gave no reason.")
+        if not result.content and result.structured_content is not None:
+            return result.structured_content
+        return text
+
+    async def aclose(self) -> None:
+        """Returns once the server's process, if there is one, has ended."""
+        if not self._settled.is_set():
+            self._task.cancel()
+        self._closing.set()
+        await asyncio.wait([self._task])
+
+    async def _connected(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            raise self._error
+        return self._client
+
+    async def _hold(self, transport: Callable[[], Transport]) -> None:
+        try:
+            # The model reads a result as text, so a stranger's output schema need never run here.
+            async with Client(transport(), validate_tool_results=False) as client:
+                self._client = client
+                self._settled.set()
+                await self._closing.wait()
+        except Exception as error:
+            self._error = _first_cause(error)
+        finally:
+            self._client = None
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Each task group wraps an error once more, in a message that says nothing."""
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _as_text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=text):
+            return text
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.EmbeddedResource(resource=resource):
+            return f"[binary resource {resource.uri}, not shown]"
+        case types.ResourceLink():
+            return f"[resource {block.name} at {block.uri}]"
+        case _:
+            return f"[{block.type} of the type {block.mime_type}, not shown]"

@@ -1,0 +1,207 @@
+"""Agents with the tools of a real MCP server, which these tests start."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agentgrammar import Agent, AgentRunError, ModelError, UserError
+from agentgrammar.events import ToolCall, ToolResult
+from agentgrammar.models import ScriptedModel
+from agentgrammar.tools.mcp import MCPServerStdio, MCPServerStreamableHTTP
+from tests.scripts import call, events_of, only
+
+SERVER = Path(__file__).with_name("server.py")
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture(scope="module")
+def url():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        number = listener.fileno()
+        with subprocess.Popen([sys.executable, SERVER, str(number)], pass_fds=[number]) as process:
+            yield url_of(listener)
+            process.kill()
+
+
+def url_of(bound):
+    return f"http://127.0.0.1:{bound.getsockname()[1]}/mcp"
+
+
+def over_http(url, **options):
+    return MCPServerStreamableHTTP(url, **{"connect_timeout": None, **options})
+
+
+def over_stdio(**options):
+    return MCPServerStdio(sys.executable, [SERVER], connect_timeout=None, **options)
+
+
+async def results_of(server, *turns, **options):
+    agent = Agent(ScriptedModel([*turns, "Done."]), tools=[server])
+    return [(r.outcome, r.content) for r in only(ToolResult, await events_of(agent, **options))]
+
+
+def is_running(pid):
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_each_kind_of_result_reaches_the_model(transport, url):
+    if transport == "stdio":
+        server = over_stdio(env={"SECRET": "s3"})
+    else:
+        server = over_http(url, headers={"X-Secret": "s3"})
+    tasks = asyncio.all_tasks()
+    *results, (_, pid) = await results_of(
+        server,
+        call("add", a=2, b=3) + call("greet", name="Åsa") + call("secret"),
+        call("mixed") + call("structured"),
+        call("refuse") + call("invalid") + call("total", ids=[1, 1]),
+        call("pid"),
+    )
+    image = "[image of the type image/png, not shown]"
+    assert results[:-1] == [
+        ("ok", "5"),
+        ("ok", "Hello, Åsa"),
+        ("ok", "s3"),
+        ("ok", f"A chart:\n{image}\nA note.\n[resource data at note://2]"),
+        ("ok", {"n": 1}),
+        ("retry", "Not today."),
+        ("retry", "Wrong arguments."),
+    ]
+    assert results[-1][0] == "retry"
+    assert "non-unique" in results[-1][1]
+    assert is_running(pid) == (transport == "http")
+    assert asyncio.all_tasks() == tasks
+
+
+async def test_runs_inside_async_with_share_a_process():
+    async with over_stdio() as server:
+        first, second = await asyncio.gather(*(results_of(server, call("pid")) for _ in range(2)))
+        assert first == second
+        assert is_running(first[0][1])
+        with pytest.raises(UserError, match="already open"):
+            await server.__aenter__()
+    assert not is_running(first[0][1])
+
+
+async def test_leaving_a_run_in_mid_call_ends_the_process():
+    agent = Agent(ScriptedModel([call("pid") + call("hang")]), tools=[over_stdio()])
+    tasks = asyncio.all_tasks()
+    async with agent.stream("Go.") as events:
+        async for result in events:
+            if isinstance(result, ToolResult):
+                break
+    assert not is_running(result.content)
+    assert events.all_messages()[-1].outcome == "interrupted"
+    assert asyncio.all_tasks() == tasks
+
+
+async def test_a_server_that_dies_ends_the_run_with_its_messages():
+    with pytest.raises(AgentRunError, match="tool 'quit' failed") as caught:
+        await results_of(over_stdio(), call("add", a=1, b=1), call("quit"))
+    outcomes = [message.outcome for message in caught.value.messages if message.role == "tool"]
+    assert outcomes == ["ok", "interrupted"]
+
+
+@pytest.mark.parametrize(
+    "text", [call("add", a=1), call("add", a=1, b="2"), call("add", a=1, b=2, c=3), call("extra")]
+)
+async def test_the_grammar_holds_calls_to_the_servers_schemas(url, text):
+    with pytest.raises(ModelError, match="the grammar forbids"):
+        await results_of(over_http(url), text)
+
+
+async def test_a_tool_that_the_server_adds_is_on_offer_in_the_next_turn(url):
+    results = await results_of(over_http(url), call("toggle"), call("extra"), call("toggle"))
+    assert results[1] == ("ok", "New.")
+
+
+async def test_a_timeout_goes_to_the_model_and_an_internal_error_ends_the_run(url):
+    [(outcome, _)] = await results_of(over_http(url, timeout=0.01), call("hang"))
+    assert outcome == "timeout"
+    with pytest.raises(AgentRunError, match=r"tool 'crash' failed.*It broke"):
+        await results_of(over_http(url), call("crash"))
+
+
+async def test_tools_are_filtered_and_prefixed(url):
+    model = ScriptedModel([call("b_add", a=1, b=2), "Done."])
+    servers = [
+        over_http(url, include=["add", "pid"], exclude=["pid"]),
+        over_http(url, include=["add"], prefix="b_"),
+    ]
+    events = await events_of(Agent(model, tools=servers))
+    assert only(ToolCall, events)[0].args == {"a": 1, "b": 2}
+    assert only(ToolResult, events)[0].content == "3"
+    assert model.prompts[0].count("Does ") == model.prompts[0].count("Does add.") == 2
+
+
+async def test_a_clash_of_names_suggests_a_prefix(url):
+    def add(a: int): ...
+
+    with pytest.raises(UserError, match=r"two tools are named 'add'.*prefix="):
+        await Agent(ScriptedModel([]), tools=[add, over_http(url)]).run("Go.")
+
+
+async def test_only_the_named_tools_wait_for_approval(url):
+    server = over_http(url, requires_approval=["crash"])
+    results = await results_of(
+        server, call("crash") + call("add", a=1, b=1), approve=lambda *_: False
+    )
+    assert [outcome for outcome, _ in results] == ["denied", "ok"]
+
+
+@pytest.mark.parametrize("option", ["include", "exclude", "requires_approval"])
+async def test_a_slip_in_a_tools_name_is_an_error(url, option):
+    with pytest.raises(UserError, match=rf"{option} names \['ad'\]"):
+        await results_of(over_http(url, **{option: ["ad"]}))
+
+
+async def test_a_server_that_cannot_be_reached_is_named_without_its_secrets(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(AgentRunError, match=url_of(closed)) as caught:
+            await results_of(over_http(url_of(closed) + "?key=s3cret"))
+    assert "s3cret" not in str(caught.value)
+    with pytest.raises(AgentRunError, match=r"MCPServerStdio\(.*missing") as caught:
+        await results_of(MCPServerStdio(tmp_path / "missing", ["--key=s3cret"]))
+    assert "s3cret" not in str(caught.value)
+
+
+async def test_a_silent_server_is_given_up():
+    tasks = asyncio.all_tasks()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(AgentRunError, match="connect_timeout"),
+    ):
+        await results_of(over_http(url_of(silent), connect_timeout=0.2))
+    assert asyncio.all_tasks() == tasks
+
+
+def test_a_bad_option_fails_at_once(url):
+    for make, complaint in [
+        (lambda: MCPServerStdio(sys.executable, "-m server"), "one string for each argument"),
+        (lambda: MCPServerStdio([sys.executable]), "strings or paths"),
+        (lambda: over_stdio(env={"PORT": 1}), "env"),
+        (lambda: over_stdio(include="add"), "include must be a list"),
+        (lambda: over_stdio(prefix="a b"), "prefix"),
+        (lambda: over_stdio(timeout=0), "timeout"),
+        (lambda: over_http(url.removeprefix("http://")), "url"),
+        (lambda: over_http(url, headers={"X-Secret": None}), "headers"),
+        (lambda: over_http(url, headers={"X-Secret": "s3cret\n"}), "header 'X-Secret'"),
+    ]:
+        with pytest.raises(UserError, match=complaint) as caught:
+            make()
+        assert "s3cret" not in str(caught.value)
