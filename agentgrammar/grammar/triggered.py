@@ -5,7 +5,7 @@ may be triggered by tokens. The callers check the arguments.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import chain
 
 from agentgrammar.grammar.builders import one_of, repeat, sequence
@@ -16,7 +16,12 @@ from agentgrammar.grammar.regular.free_text import text_without
 
 
 def text_dispatch(
-    tags: Iterable[Tag], triggers: Iterable[str], excludes: Iterable[str], *, loop: bool
+    tags: Iterable[Tag],
+    triggers: Iterable[str],
+    excludes: Iterable[str],
+    *,
+    loop: bool,
+    budget: Budget | None = None,
 ) -> Grammar:
     """Free text in which a trigger commits to one of its tags. Unless `loop`, that ends it."""
     triggers = tuple(sorted(set(triggers)))
@@ -24,10 +29,8 @@ def text_dispatch(
     merged = _one_for_each_begin(tags)
     if loop and merged:
         return Dispatch(merged, triggers, Text(excludes))
-    by_trigger: dict[str, list[Tag]] = defaultdict(list)
-    for tag in merged:
-        by_trigger[min(filter(tag.begin.startswith, triggers), key=len)].append(tag)
-    return one_of(Text(excludes + triggers), *_up_to_a_tag(by_trigger, triggers, excludes))
+    ending_in_tags = _up_to_a_tag(merged, triggers, excludes, budget or Budget())
+    return one_of(Text(excludes + triggers), *ending_in_tags)
 
 
 def token_dispatch(tags: Grammar, unfree: Iterable[int | str], *, loop: bool) -> Grammar:
@@ -50,14 +53,19 @@ def _one_for_each_begin(tags: Iterable[Tag]) -> tuple[Tag, ...]:
 
 
 def _up_to_a_tag(
-    by_trigger: Mapping[str, list[Tag]], triggers: tuple[str, ...], excludes: tuple[str, ...]
+    all_tags: tuple[Tag, ...], triggers: tuple[str, ...], excludes: tuple[str, ...], budget: Budget
 ) -> list[Grammar]:
     """The leftmost trigger wins, so the text can't end in the start of one that its tag completes.
 
     Triggers seldom overlap like that, and all those that don't share one stretch of text.
     """
-    budget = Budget()
-    budget.spend(sum(len(trigger) ** 2 for trigger in triggers) // 16)
+    known, lengths = set(triggers), sorted(set(map(len, triggers)))
+    budget.spend(sum(len(trigger) * (8 + len(trigger) // 16) for trigger in triggers))
+    budget.spend(len(all_tags) * len(lengths))
+    by_trigger: dict[str, list[Tag]] = defaultdict(list)
+    for tag in all_tags:
+        shortest = next(tag.begin[:end] for end in lengths if tag.begin[:end] in known)
+        by_trigger[shortest].append(tag)
     starts_by_rest = defaultdict(set)
     for trigger in triggers:
         for cut in range(1, len(trigger)):

@@ -232,6 +232,15 @@ def test_a_keyword_is_refused_or_listed_by_its_whole_path(style):
     assert [note.path for note in structural_tag(format, lenient=True).unenforced] == [path]
 
 
+def test_the_legacy_form_takes_what_sglang_adds_to_it():
+    legacy = {"structures": [{"begin": "<f>", "schema": None, "end": "."}], "triggers": ["<"]}
+    verdicts = [
+        [matches(structural_tag({**legacy, "at_least_one": flag}), text) for text in ("a", "<f>1.")]
+        for flag in (False, True)
+    ]
+    assert verdicts == [[True, True], [False, True]]
+
+
 def test_a_tag_that_nothing_can_fill_is_left_out():
     tags = [tag("<a>", schema(False), "."), tag("<b>", const("x"), ".")]
     grammar = structural_tag({"type": "triggered_tags", "triggers": ["<"], "tags": tags})
@@ -291,7 +300,7 @@ def test_limits_are_named():
     for source, limit in (
         (endless, "MAX_FORMAT_DEPTH"),
         ('{"format":' * 100_000, "MAX_FORMAT_DEPTH"),
-        (doubling, "MAX_FORMATS"),
+        (doubling, "MAX_STRUCTURAL_TAG_WORK"),
         (b" " * (2**24 + 1), "MAX_STRUCTURAL_TAG_LENGTH"),
     ):
         with pytest.raises(LimitError, match=limit):

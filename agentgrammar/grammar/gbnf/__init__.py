@@ -11,11 +11,21 @@ from agentgrammar.grammar.gbnf.lexer import Source
 from agentgrammar.grammar.gbnf.linking import link
 from agentgrammar.grammar.gbnf.parser import parse
 from agentgrammar.grammar.nodes import NOTHING, Grammar
+from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.memo import memoised
 
 __all__ = ["ebnf"]
 
 MAX_EBNF_LENGTH: Final = 1_000_000
+MAX_EBNF_WORK: Final = 4_000_000
+"""The steps for one grammar, each about a quarter microsecond. A short rule takes 700."""
+
+
+class _GrammarBudget(Budget):
+    __slots__ = ()
+
+    def exceeded(self) -> LimitError:
+        return LimitError(f"the rules take more steps than MAX_EBNF_WORK ({MAX_EBNF_WORK})")
 
 
 def ebnf(text: str) -> Grammar:
@@ -30,8 +40,9 @@ def ebnf(text: str) -> Grammar:
 @memoised
 def _compiled(text: str) -> Grammar:
     source = Source(text)
-    rules = parse(source)
-    grammar = link([rule.body for rule in rules])
+    budget = _GrammarBudget(MAX_EBNF_WORK)
+    rules = parse(source, budget)
+    grammar = link([rule.body for rule in rules], budget)
     if grammar is NOTHING:
         raise source.error(
             "'root' matches no text: each of its alternatives recurs without end, or needs a "

@@ -5,7 +5,6 @@ A rule is regular if all that it uses is, or if it only recurs at its own start 
 regular. Elsewhere it stays a leaf of its own, so that all its uses share their masks.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -56,7 +55,7 @@ class Macro(Embedded):
         self.uses: Final = uses
 
 
-def link(bodies: list[Expression]) -> Grammar:
+def link(bodies: list[Expression], budget: Budget) -> Grammar:
     """The grammar of the first rule."""
     inliner = _Inliner()
     linked: dict[int, Expression] = {}
@@ -64,9 +63,7 @@ def link(bodies: list[Expression]) -> Grammar:
         for index in members:
             linked[index] = inliner.define(index, bodies[index])
 
-    fusion = Fusion(
-        "text", Budget(sys.maxsize)
-    )  # its attempts are bounded, and its cuts are linear
+    fusion = Fusion("text", budget)
     grammars: list[Grammar] = [NOTHING] * len(bodies)
     reached, seen = [0], {0}
     for index in reached:

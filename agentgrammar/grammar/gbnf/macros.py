@@ -51,7 +51,8 @@ def expand(
         triggers = checked_markers([trigger for trigger, _ in pairs], "the list of triggers")
         tags = [Tag(trigger, use.grammar, "") for trigger, use in pairs]
         banned = checked_markers(_list_of(str, excludes), "excludes")
-        return Macro(text_dispatch(tags, triggers, banned, loop=loop), [use for _, use in pairs])
+        dispatch = text_dispatch(tags, triggers, banned, loop=loop, budget=budget)
+        return Macro(dispatch, [use for _, use in pairs])
     id_pairs = _pairs(int, arguments)
     calls = one_of(NOTHING, *(sequence(Token(token), use.grammar) for token, use in id_pairs))
     unfree = [*(token for token, _ in id_pairs), *_list_of(int, excludes)]

@@ -29,6 +29,9 @@ _COUNT: Final = re.compile(r"\{\s*+(?:([0-9]+)\s*|([0-9]*)\s*,\s*+(?:([0-9]*)|-1
 _TOKEN_ID: Final = re.compile(r"<\[([0-9]+)\]>")
 _SIMPLE_COUNTS: Final = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _ENDS_SEQUENCE: Final = ("|", ")", "head", "end")
+# With the work that each causes later, so that a grammar too large is refused before most of it.
+_COSTS: Final = {"head": 300, "name": 40, "class": 40, "token": 40, "|": 4}
+_USUAL_COST: Final = 16
 
 
 class Definition(NamedTuple):
@@ -36,19 +39,19 @@ class Definition(NamedTuple):
     offset: int
 
 
-def parse(source: Source) -> list[Definition]:
-    return _Parser(source).rules()
+def parse(source: Source, budget: Budget) -> list[Definition]:
+    return _Parser(source, budget).rules()
 
 
 class _Parser:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, budget: Budget) -> None:
         self._source = source
         self._lexemes = source.lexemes()
         self._next = next(self._lexemes)
         self._uses = {"root": Use(0)}
         self._first_mentions: dict[str, int] = {}
         self._depth = 0
-        self._budget = Budget()  # for all the patterns in macros
+        self._budget = budget
 
     def rules(self) -> list[Definition]:
         defined: dict[str, Definition] = {}
@@ -94,6 +97,7 @@ class _Parser:
             case "literal":
                 return word(self._source.literal(lexeme))
             case "class":
+                self._budget.spend(8 * len(lexeme.text))
                 return any_of(self._source.character_class(lexeme))
             case ".":
                 return ANY_CHAR
@@ -195,6 +199,7 @@ class _Parser:
 
     def _take(self) -> Lexeme:
         taken = self._next
+        self._budget.spend(_COSTS.get(taken.kind, _USUAL_COST))
         self._next = next(self._lexemes, taken)
         return taken
 

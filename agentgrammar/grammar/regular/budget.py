@@ -29,10 +29,13 @@ class Budget:
     def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise LimitError(
-                "building the automaton takes more than the limit "
-                f"MAX_AUTOMATON_WORK ({MAX_AUTOMATON_WORK} steps)"
-            )
+            raise self.exceeded()
+
+    def exceeded(self) -> LimitError:
+        return LimitError(
+            "building the automaton takes more than the limit "
+            f"MAX_AUTOMATON_WORK ({MAX_AUTOMATON_WORK} steps)"
+        )
 
 
 OPENED_BUDGETS: Final[ContextVar[list[tuple[Budget, int]] | None]] = ContextVar(

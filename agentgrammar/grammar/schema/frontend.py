@@ -9,11 +9,17 @@ from agentgrammar.errors import GrammarError, LimitError
 from agentgrammar.grammar.nodes import NOTHING, Grammar, Relaxed
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.layout import Whitespace, layout_of
-from agentgrammar.grammar.schema.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_MEMO_BYTES, too_deep
+from agentgrammar.grammar.schema.limits import (
+    MAX_SCHEMA_BYTES,
+    MAX_SCHEMA_MEMO_BYTES,
+    Budget,
+    too_deep,
+)
 from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.grammar.schema.sources import schema_of
 
 _BYTES_PER_STEP: Final = 64  # roughly what a step of compiling leaves behind in the grammar
+_SERIALISED_PER_STEP: Final = 64
 
 _Key = tuple[bytes, bool, bool, Whitespace, bool]
 
@@ -47,16 +53,23 @@ def schema_grammar(
     any_order: bool = False,
     whitespace: Whitespace = "flexible",
     closed: bool = False,
+    shared: Budget | None = None,
 ) -> Grammar:
-    """`json_schema` for other front ends: it may give `NOTHING`, and takes `Builder`'s `closed`."""
+    """`json_schema` for other front ends: it may give `NOTHING`, and takes `Builder`'s `closed`.
+
+    Given a `shared` budget, it spends from that and not from one of its own.
+    """
     layout = layout_of(whitespace)
     try:
         schema = source if type(source) is dict else schema_of(source)
         serialised = _serialised(schema)
         key = (serialised, lenient, any_order, whitespace, closed)
+        if shared:
+            shared.spend(len(serialised) // _SERIALISED_PER_STEP)
         if known := _MEMO.entries.get(key):
             return known[0]
-        normaliser = Normaliser(schema)
+        earlier = shared.spent if shared else 0
+        normaliser = Normaliser(schema, shared)
         builder = Builder(normaliser, layout, lenient=lenient, any_order=any_order, closed=closed)
         [grammar] = builder.build([normaliser.root])
         normaliser.release()
@@ -65,7 +78,8 @@ def schema_grammar(
     if builder.unenforced and grammar is not NOTHING:
         grammar = Relaxed(grammar, builder.unenforced)
     if serialised:
-        _MEMO.add(key, grammar, len(serialised) + _BYTES_PER_STEP * normaliser.budget.spent)
+        steps = normaliser.budget.spent - earlier
+        _MEMO.add(key, grammar, len(serialised) + _BYTES_PER_STEP * steps)
     return grammar
 
 

@@ -31,18 +31,22 @@ _SETTING_UP = 1000  # what an automaton costs however small it is, in its own st
 class Budget:
     """Counts steps against `MAX_SCHEMA_WORK`, so that a verdict never depends on a clock."""
 
-    __slots__ = ("spent",)
+    __slots__ = ("_limit", "spent")
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_SCHEMA_WORK) -> None:
         self.spent = 0
+        self._limit = limit
 
     def spend(self, steps: int) -> None:
         self.spent += steps
-        if self.spent > MAX_SCHEMA_WORK:
-            raise LimitError(
-                f"the schema takes more steps to compile than MAX_SCHEMA_WORK ({MAX_SCHEMA_WORK}); "
-                "split it, or combine fewer of allOf, oneOf and not"
-            )
+        if self.spent > self._limit:
+            raise self.exceeded()
+
+    def exceeded(self) -> LimitError:
+        return LimitError(
+            f"the schema takes more steps to compile than MAX_SCHEMA_WORK ({MAX_SCHEMA_WORK}); "
+            "split it, or combine fewer of allOf, oneOf and not"
+        )
 
     def metered(self) -> "_Meter":
         """Charges for the automata that are built inside. Each is within limits, but not their sum.

@@ -30,8 +30,8 @@ _HOLD_MEMBERS: Final = frozenset({"properties", "patternProperties", "additional
 class Normaliser:
     """The normal form of one document, worked out as far as it is read, starting at `root`."""
 
-    def __init__(self, raw: Raw | bool) -> None:
-        self.budget: Final = Budget()
+    def __init__(self, raw: Raw | bool, budget: Budget | None = None) -> None:
+        self.budget: Final = budget or Budget()
         self.document: Final = Document(raw, self.budget)
         self.algebra: Final = Algebra(self.budget)
         self.assertions: Final = Assertions(self.algebra, self.budget)

@@ -64,6 +64,7 @@ def object_grammar(case: ObjectCase, builder: "Builder", notation: Notation) -> 
     properties, required = case.properties, set(case.required)
     if not required.issubset(properties):
         value_of = builder.algebra.value_of
+        builder.budget.spend(4 * len(required))
         properties = properties | {key: value_of(case, key) for key in case.required}
     slots = []
     for key, schema in properties.items():

@@ -43,7 +43,7 @@ class Strings:
     def listed(self, case: StringCase) -> list[str]:
         """The values of a case that lists them, less those that its patterns rule out."""
         assert case.values is not None
-        self._budget.spend(len(case.values) // 2)
+        self._budget.spend(len(case.values) // 2 + sum(map(len, case.values)) // 16)
         return self._matching(case, list(case.values))
 
     def contents(self, case: StringCase, encoding: Encoding) -> Grammar:

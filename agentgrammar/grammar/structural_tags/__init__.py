@@ -6,17 +6,18 @@ and `schemas` reads a schema as XGrammar does. `docs/grammars.md` lists where we
 
 import json
 from collections.abc import Mapping
-from typing import Final
 
 from agentgrammar.errors import GrammarError, LimitError
 from agentgrammar.grammar.nodes import NOTHING, Grammar
 from agentgrammar.grammar.structural_tags.fields import Fields
-from agentgrammar.grammar.structural_tags.formats import MAX_FORMAT_DEPTH, Formats
+from agentgrammar.grammar.structural_tags.formats import Formats
+from agentgrammar.grammar.structural_tags.limits import (
+    MAX_STRUCTURAL_TAG_LENGTH,
+    TagBudget,
+    too_deep,
+)
 
 __all__ = ["structural_tag"]
-
-MAX_STRUCTURAL_TAG_LENGTH: Final = 2**24
-"""The size of a structural tag that is given as JSON text."""
 
 
 def structural_tag(obj_or_json: object, *, lenient: bool = False) -> Grammar:
@@ -26,7 +27,7 @@ def structural_tag(obj_or_json: object, *, lenient: bool = False) -> Grammar:
         obj_or_json: A dict, JSON text, or one of XGrammar's own Pydantic models.
         lenient: As for `json_schema`, for every schema inside.
     """
-    fields = Fields(_as_mapping(obj_or_json), "#")
+    fields = Fields(_as_mapping(obj_or_json), "#", TagBudget())
     formats = Formats(lenient=lenient)
     try:
         if fields.get("type", str, "structural_tag") != "structural_tag":
@@ -36,7 +37,7 @@ def structural_tag(obj_or_json: object, *, lenient: bool = False) -> Grammar:
         else:
             grammar = formats.grammar(fields.child("format"))
     except RecursionError:  # a deep schema, deep in the formats
-        raise _too_deep() from None
+        raise too_deep() from None
     fields.check_all_read()
     if grammar is NOTHING:
         raise GrammarError("the structural tag matches no text")
@@ -59,8 +60,4 @@ def _as_mapping(source: object) -> object:
     except ValueError as error:
         raise GrammarError(f"the structural tag isn't valid JSON: {error}") from None
     except RecursionError:
-        raise _too_deep() from None
-
-
-def _too_deep() -> LimitError:
-    return LimitError(f"the structural tag nests deeper than MAX_FORMAT_DEPTH ({MAX_FORMAT_DEPTH})")
+        raise too_deep() from None

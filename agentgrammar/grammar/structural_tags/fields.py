@@ -6,23 +6,34 @@ from typing import Final, TypeVar
 
 from agentgrammar.errors import GrammarError, UnsupportedSchemaError
 from agentgrammar.grammar.checks import MAX_COUNT, checked_text
+from agentgrammar.grammar.structural_tags.limits import CHARACTERS_PER_STEP, TagBudget
 
 _T = TypeVar("_T")
 _KINDS: Final = {str: "a string", int: "a whole number", bool: "true or false"}
+_OBJECT_COST: Final = 16
+_ITEM_COST: Final = 3
 
 
 class Fields:
-    """A field that is `null` counts as left out, as Pydantic writes it."""
+    """A field that is `null` counts as left out, as Pydantic writes it.
 
-    def __init__(self, raw: object, path: str) -> None:
+    All that is read is charged to `budget`, each time: one object may stand in many places.
+    """
+
+    def __init__(self, raw: object, path: str, budget: TagBudget) -> None:
         if not isinstance(raw, Mapping):
             raise GrammarError(f"{path}: expected an object, not {type(raw).__name__}")
+        budget.spend(_OBJECT_COST)
         self.path: Final = path
+        self.budget: Final = budget
         self._raw: Mapping[str, object] = raw
         self._unread = {name for name, value in raw.items() if value is not None}
 
     def __contains__(self, name: str) -> bool:
         return self._raw.get(name) is not None
+
+    def is_null(self, name: str) -> bool:
+        return name in self._raw and name not in self
 
     def raw(self, name: str) -> object:
         if name not in self:
@@ -44,7 +55,10 @@ class Fields:
         return min(bound, MAX_COUNT)
 
     def child(self, name: str) -> "Fields":
-        return Fields(self.raw(name), f"{self.path}/{name}")
+        return self.nested(self.raw(name), name)
+
+    def nested(self, value: object, at: str) -> "Fields":
+        return Fields(value, f"{self.path}/{at}", self.budget)
 
     def items(self, name: str, *, required: bool = True) -> list[tuple[str, object]]:
         """The items of a list, each after its relative path. A required list has at least one."""
@@ -55,10 +69,11 @@ class Fields:
             raise self.error(name, f"expected a list, not {type(values).__name__}")
         if required and not values:
             raise self.error(name, "must not be empty")
+        self.budget.spend(_ITEM_COST * len(values))
         return [(f"{name}/{index}", value) for index, value in enumerate(values)]
 
     def children(self, name: str) -> list["Fields"]:
-        return [Fields(value, f"{self.path}/{at}") for at, value in self.items(name)]
+        return [self.nested(value, at) for at, value in self.items(name)]
 
     def markers(self, name: str, *, required: bool = False) -> list[str]:
         return [self.marker(value, at) for at, value in self.items(name, required=required)]
@@ -69,8 +84,9 @@ class Fields:
     def checked(self, value: object, kind: type[_T], at: str) -> _T:
         if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
             raise self.error(at, f"expected {_KINDS[kind]}, not {type(value).__name__}")
-        if kind is str:
-            checked_text(str(value), f"{self.path}/{at}")
+        if isinstance(value, str):
+            self.budget.spend(len(value) // CHARACTERS_PER_STEP)
+            checked_text(value, f"{self.path}/{at}")
         return value
 
     def marker(self, value: object, at: str) -> str:

@@ -7,19 +7,19 @@ down as `ends`. `dispatch` and `token_dispatch` don't, as in XGrammar.
 from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
-from agentgrammar.errors import LimitError
 from agentgrammar.grammar.builders import one_of, repeat, sequence
 from agentgrammar.grammar.gbnf import ebnf
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, AnyToken, Grammar, Marker, Tag, Text, Token
 from agentgrammar.grammar.regular import chars, regex
 from agentgrammar.grammar.regular.free_text import text_without
 from agentgrammar.grammar.structural_tags.fields import Fields
+from agentgrammar.grammar.structural_tags.limits import (
+    CHARACTERS_PER_STEP,
+    MAX_FORMAT_DEPTH,
+    too_deep,
+)
 from agentgrammar.grammar.structural_tags.schemas import schema_format
 from agentgrammar.grammar.triggered import text_dispatch, token_dispatch
-
-MAX_FORMAT_DEPTH: Final = 64
-MAX_FORMATS: Final = 20_000
-"""The most formats in one structural tag. A tool takes two."""
 
 _LONGEST_CHARACTER: Final = 4  # in bytes, and so in tokens
 _SIMPLE_COUNTS: Final = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
@@ -28,6 +28,8 @@ _SIMPLE_COUNTS: Final = {"optional": (0, 1), "star": (0, None), "plus": (1, None
 class _Ends(NamedTuple):
     strings: tuple[str, ...] = ()
     tokens: tuple[int | str, ...] = ()
+    cost: int = 0
+    """The steps for copying them into one format."""
 
 
 class _Tag(NamedTuple):
@@ -47,20 +49,15 @@ class Formats:
     def __init__(self, *, lenient: bool) -> None:
         self._lenient = lenient
         self._depth = 0
-        self._count = 0
 
     def grammar(self, fields: Fields, ends: _Ends = _NO_ENDS) -> Grammar:
         kind = fields.get("type", str)
         if kind not in _BUILDERS:
             raise fields.error("type", f"{kind[:40]!r} is none of {', '.join(_BUILDERS)}")
-        self._count += 1
         self._depth += 1
-        if self._count > MAX_FORMATS:
-            raise LimitError(
-                f"the structural tag has more formats than MAX_FORMATS ({MAX_FORMATS})"
-            )
         if self._depth > MAX_FORMAT_DEPTH:
-            raise LimitError(f"formats nest deeper than MAX_FORMAT_DEPTH ({MAX_FORMAT_DEPTH})")
+            raise too_deep()
+        fields.budget.spend(ends.cost)
         grammar = _BUILDERS[kind](self, fields, ends)
         self._depth -= 1
         fields.check_all_read()
@@ -69,14 +66,12 @@ class Formats:
     def legacy(self, fields: Fields) -> Grammar:
         """One `triggered_tags` whose tags are `structures`, each with a JSON `schema`."""
         tags = []
-        if len(structures := fields.children("structures")) > MAX_FORMATS:
-            raise LimitError(f"there are more structures than MAX_FORMATS ({MAX_FORMATS})")
-        for structure in structures:
+        for structure in fields.children("structures"):
             begin, end = structure.get("begin", str), structure.get("end", str)
             content = schema_format(structure, "schema", lenient=self._lenient)
             structure.check_all_read()
             tags.append(_Tag(begin, _tag_node(begin, content, end), structure))
-        return text_dispatch(*_triggered_by_text(fields, tags), (), loop=True)
+        return _triggered(fields, tags, ())
 
     def _const_string(self, fields: Fields, ends: _Ends) -> Grammar:
         return _marker(fields.get("value", str))
@@ -86,14 +81,14 @@ class Formats:
 
     def _regex(self, fields: Fields, ends: _Ends) -> Grammar:
         pattern = fields.get("pattern", str)
-        with fields.blaming("pattern"):
+        with fields.blaming("pattern"), fields.budget.metered():
             return regex(pattern)
 
     def _grammar(self, fields: Fields, ends: _Ends) -> Grammar:
         if fields.get("syntax", str, "ebnf") != "ebnf":
             raise fields.error("syntax", "only 'ebnf' is supported")
         rules = fields.get("grammar", str)
-        with fields.blaming("grammar"):
+        with fields.blaming("grammar"), fields.budget.metered():
             return ebnf(rules)
 
     def _any_text(self, fields: Fields, ends: _Ends) -> Grammar:
@@ -103,7 +98,7 @@ class Formats:
             return Text(excludes, max_tokens=max_tokens)
         if max_tokens is not None and max_tokens < _LONGEST_CHARACTER * max_chars:
             raise fields.error("max_chars", "can't be enforced together with max_tokens; keep one")
-        with fields.blaming("excludes"):
+        with fields.blaming("excludes"), fields.budget.metered():
             return chars(text_without(excludes), "text", 0, max_chars)
 
     def _sequence(self, fields: Fields, ends: _Ends) -> Grammar:
@@ -114,26 +109,22 @@ class Formats:
 
     def _simple_repeat(self, fields: Fields, ends: _Ends) -> Grammar:
         content = self.grammar(fields.child("content"), ends)
-        return repeat(content, *_SIMPLE_COUNTS[fields.get("type", str)])
+        with fields.budget.metered():
+            return repeat(content, *_SIMPLE_COUNTS[fields.get("type", str)])
 
     def _repeat(self, fields: Fields, ends: _Ends) -> Grammar:
         content = self.grammar(fields.child("content"), ends)
         low = fields.get("min", int)
         high = None if fields.get("max", int) == -1 else fields.bound("max")
-        with fields.blaming("min"):
+        with fields.blaming("min"), fields.budget.metered():
             return repeat(content, low, high)
 
     def _tag(self, fields: Fields, ends: _Ends) -> Grammar:
         return self._read_tag(fields).grammar
 
     def _triggered_tags(self, fields: Fields, ends: _Ends) -> Grammar:
-        tags, triggers = _triggered_by_text(fields, self._read_tags(fields))
         excludes = (*fields.markers("excludes"), *ends.strings)
-        return _with_flags(
-            fields,
-            one_of(NOTHING, *tags),
-            lambda loop: text_dispatch(tags, triggers, excludes, loop=loop),
-        )
+        return _triggered(fields, self._read_tags(fields), excludes)
 
     def _tags_with_separator(self, fields: Fields, ends: _Ends) -> Grammar:
         tags = one_of(*(tag.grammar for tag in self._read_tags(fields)))
@@ -146,7 +137,8 @@ class Formats:
         tags = [Tag(trigger, body, "") for trigger, body in rules if body is not NOTHING]
         triggers = [trigger for trigger, _ in rules]
         loop = fields.get("loop", bool, True)
-        return text_dispatch(tags, triggers, fields.markers("excludes"), loop=loop)
+        with fields.budget.metered():
+            return text_dispatch(tags, triggers, fields.markers("excludes"), loop=loop)
 
     def _token(self, fields: Fields, ends: _Ends) -> Token:
         return Token(fields.token(fields.raw("token"), "token"))
@@ -182,7 +174,7 @@ class Formats:
         for at, rule in fields.items("rules"):
             if not isinstance(rule, list | tuple) or len(rule) != 2:
                 raise fields.error(at, "expected a pair of a trigger and a format")
-            yield f"{at}/0", rule[0], self.grammar(Fields(rule[1], f"{fields.path}/{at}/1"), ends)
+            yield f"{at}/0", rule[0], self.grammar(fields.nested(rule[1], f"{at}/1"), ends)
 
     def _read_tags(self, fields: Fields) -> list[_Tag]:
         return [self._read_tag(tag) for tag in fields.children("tags")]
@@ -196,9 +188,10 @@ class Formats:
             options = [fields.checked(end, str, at) for at, end in fields.items("end")]
         else:
             options = [self._delimiter(fields, "end")]
+        strings = tuple(end for end in options if isinstance(end, str) and end)
+        tokens = tuple(end.token for end in options if isinstance(end, Token))
         ends = _Ends(
-            tuple(end for end in options if isinstance(end, str) and end),
-            tuple(end.token for end in options if isinstance(end, Token)),
+            strings, tokens, len(options) + len(repr((strings, tokens))) // CHARACTERS_PER_STEP
         )
         content = self.grammar(fields.child("content"), ends)
         fields.check_all_read()
@@ -232,12 +225,22 @@ def _tag_node(begin: str, content: Grammar, end: str) -> Grammar:
     return Tag(begin, content, end) if (begin or end) and content is not NOTHING else content
 
 
+def _triggered(fields: Fields, all_tags: list[_Tag], excludes: tuple[str, ...]) -> Grammar:
+    tags, triggers = _triggered_by_text(fields, all_tags)
+    return _with_flags(
+        fields,
+        one_of(NOTHING, *tags),
+        lambda loop: text_dispatch(tags, triggers, excludes, loop=loop),
+    )
+
+
 def _triggered_by_text(fields: Fields, tags: list[_Tag]) -> tuple[list[Tag], tuple[str, ...]]:
     """The tags that can match, and the triggers, once each of either has one of the other."""
     triggers = tuple(fields.markers("triggers", required=True))
     known = set(triggers)
     lengths = set(map(len, triggers))
     unused = set(triggers)
+    fields.budget.spend(len(tags) * len(lengths) // 4)
     for begin, _, tag_fields in tags:
         if not isinstance(begin, str):
             raise tag_fields.error("begin", "must be a string; tokens go in token_triggered_tags")
@@ -253,9 +256,10 @@ def _triggered_by_text(fields: Fields, tags: list[_Tag]) -> tuple[list[Tag], tup
 def _with_flags(fields: Fields, tags: Grammar, free: Callable[[bool], Grammar]) -> Grammar:
     """`at_least_one` makes the format start with a tag, and `stop_after_first` end with it."""
     loop = not fields.get("stop_after_first", bool, False)
-    if fields.get("at_least_one", bool, False):
-        return sequence(tags, free(True)) if loop else tags
-    return free(loop)
+    with fields.budget.metered():
+        if fields.get("at_least_one", bool, False):
+            return sequence(tags, free(True)) if loop else tags
+        return free(loop)
 
 
 _BUILDERS: Final[dict[str, Callable[[Formats, Fields, _Ends], Grammar]]] = {

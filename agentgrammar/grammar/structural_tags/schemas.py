@@ -28,7 +28,10 @@ _DEFAULT_STYLES: Final = {"qwen_xml_parameter": "qwen_xml"}
 
 def schema_format(fields: Fields, name: str, *, lenient: bool) -> Grammar:
     """The grammar of the schema in the field `name`, with the options in the fields beside it."""
-    source = fields.raw(name)
+    # Servers write null for a tool that declares no parameters.
+    source = True if fields.is_null(name) else fields.raw(name)
+    if isinstance(source, str):
+        source = fields.get(name, str)  # which charges for its length
     style = fields.get("style", str, _DEFAULT_STYLES.get(fields.get("type", str, ""), "json"))
     if style != "json" and style not in STYLES:
         raise fields.error("style", f"{style[:40]!r} is none of json, {', '.join(STYLES)}")
@@ -39,12 +42,14 @@ def schema_format(fields: Fields, name: str, *, lenient: bool) -> Grammar:
 
     with fields.blaming(name):
         if style == "json" and not excludes:
-            grammar = schema_grammar(source, lenient, any_order, whitespace, closed=True)
+            grammar = schema_grammar(
+                source, lenient, any_order, whitespace, closed=True, shared=fields.budget
+            )
             if not isinstance(grammar, Relaxed):
                 return grammar
             notes, grammar = grammar.keywords, grammar.body
         else:
-            normaliser = Normaliser(schema_of(source))
+            normaliser = Normaliser(schema_of(source), fields.budget)
             builder = Builder(
                 normaliser, layout_of(whitespace), lenient=lenient, any_order=any_order, closed=True
             )
