@@ -6,9 +6,10 @@ A turn's text comes first, in the order that the model wrote it, then `TurnEnd`,
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 import pydantic_core
+from typing_extensions import TypeVar
 
 from agentgrammar.messages import Outcome
 from agentgrammar.result import RunResult
@@ -27,6 +28,8 @@ __all__ = [
     "ToolResult",
     "TurnEnd",
 ]
+
+Output_co = TypeVar("Output_co", covariant=True, default=Any)
 
 # A function, because a copy of the text in each delta would make a long value quadratic.
 _TextSoFar = Callable[[], str]
@@ -151,17 +154,17 @@ class TurnEnd(_Event):
 
 
 @dataclass(frozen=True, slots=True)
-class RunEnd(_Event):
+class RunEnd(_Event, Generic[Output_co]):
     """The run has its answer."""
 
     type: Literal["run_end"] = field(default="run_end", init=False, repr=False)
-    result: RunResult[Any]
+    result: RunResult[Output_co]
 
     def _payload(self) -> dict[str, Any]:
         return {"type": self.type, "output": self.result.output, "usage": self.result.usage}
 
 
-Event = (
+Progress = (
     ThinkingDelta
     | TextDelta
     | SectionDelta
@@ -171,5 +174,5 @@ Event = (
     | ToolResult
     | OutputDelta
     | TurnEnd
-    | RunEnd
 )
+Event = Progress | RunEnd

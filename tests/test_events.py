@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import tracemalloc
 from datetime import date
 from typing import get_args
 
@@ -69,6 +70,25 @@ async def test_a_partial_value_is_as_of_its_own_delta_whenever_it_is_read():
     answers = [event.partial for event in only(OutputDelta, events)]
     assert {"city": "Oslo", "day": "2031"} in answers
     assert answers[-1] == TRIP
+
+
+async def test_streaming_a_long_argument_copies_it_a_bounded_number_of_times():
+    def store(text: str) -> int:
+        return len(text)
+
+    async def memory_for(size):
+        model = ScriptedModel([call("store", text="é" * size), ""], chunk_size=256)
+        tracemalloc.start()
+        try:
+            events = await events_of(Agent(model, tools=[store]))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert only(ToolCallDelta, events)[-1].partial_args == {"text": "é" * size}
+        return peak
+
+    await memory_for(1)
+    assert await memory_for(200_000) < 5 * await memory_for(50_000)
 
 
 async def test_a_half_written_keyword_has_no_partial_value():

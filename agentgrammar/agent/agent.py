@@ -148,7 +148,7 @@ class Agent(Generic[Deps, Output]):
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
         approve: Approve[Deps] | None = None,
-    ) -> RunStream:
+    ) -> RunStream[Output]:
         """The events of a run, for `async with` and `async for`. The last is `RunEnd`.
 
         Args:

@@ -4,14 +4,14 @@ The run advances only while it is iterated. Under `async with`, leaving the bloc
 waits for its tools to stop. After a bare `async for`, that happens once the stream is dropped.
 """
 
-from typing import Self
+from typing import Generic, Self
 
 from agentgrammar.agent.run import Run
-from agentgrammar.events import Event
+from agentgrammar.events import Output_co, Progress, RunEnd
 from agentgrammar.messages import Message
 
 
-class RunStream:
+class RunStream(Generic[Output_co]):
     """The events of one run."""
 
     def __init__(self, run: Run) -> None:
@@ -36,7 +36,7 @@ class RunStream:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> Progress | RunEnd[Output_co]:
         return await anext(self._events)
 
     async def __aenter__(self) -> Self:
