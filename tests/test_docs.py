@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+from opentelemetry import trace
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(
@@ -33,11 +34,19 @@ def our_imports(tree):
     return ast.Module([node for node in imports if node.module.startswith("agentgrammar")], [])
 
 
+def install(monkeypatch, provider):
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_code_of_a_page_does_what_it_says(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     module = ModuleType("page")  # a real module, where Pydantic can look up annotations
     monkeypatch.setitem(sys.modules, "page", module)
+    # A provider can be installed only once in a process, and would outlive its page.
+    monkeypatch.setattr(
+        trace, "set_tracer_provider", lambda provider: install(monkeypatch, provider)
+    )
     text = page.read_text(encoding="utf-8")
 
     def run(tree):

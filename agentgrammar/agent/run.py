@@ -122,7 +122,7 @@ class Run:
             self.transcript.add(UserMessage(f"{reading.objection}\nFix that and reply again."))
             self.rules.note_invalid_reply(reading.objection)
         elif not reading.answer and not calls.calls:
-            self.transcript.add(UserMessage(turn.format.reminder))
+            self.transcript.add(UserMessage(turn.format.nudge))
             self.rules.note_stall()
 
     async def _generate(

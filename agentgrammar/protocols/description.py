@@ -35,15 +35,26 @@ def describe_answer(answer: FreeText | Json) -> str:
     return f"Give your final answer as {answer.hint}" if isinstance(answer, Json) else ""
 
 
+def nudge(answer: FreeText | Json, *, can_call: bool) -> str:
+    """What follows a turn that had neither a call nor an answer."""
+    if can_call:
+        return f"Call a tool if one can help. Otherwise, {_ask_for(answer)}"
+    return f"Now {_ask_for(answer)}"
+
+
 def reminder(answer: FreeText | Json) -> str:
     """What follows tool results, for a model that wasn't trained on them.
 
     Without it SmolLM2-360M calls again instead of answering. So it does if the schema is repeated.
     """
+    return f"If that is enough, {_ask_for(answer)}"
+
+
+def _ask_for(answer: FreeText | Json) -> str:
     form = ""
     if isinstance(answer, Json):
         form = " as a JSON object" if answer.openers == ("{",) else " as JSON"
-    return f"If that is enough, reply with the final answer{form}."
+    return f"reply with the final answer{form}."
 
 
 class _Describer:
@@ -63,8 +74,11 @@ class _Describer:
                 return f"{_count(part.min, part.max)} tool call{'s' * (part.max != 1)}"
             case Output():
                 return f"your final answer{brief(part.max_tokens)}"
+            case Tagged(body=Section(content=FreeText() as text)):
+                # Small models copy a description that reads like the text itself.
+                return f"your own words {_place(part)}".rstrip() + brief(text.max_tokens)
             case Tagged():
-                return f"{_place(part.begin, part.end)}{self.describe(part.body)}"
+                return ", ".join(filter(None, [_place(part), self.describe(part.body)]))
             case Group():
                 return _listed("these parts, in this order:", self._fields(part))
             case Either(options=(only,)):
@@ -86,12 +100,13 @@ def _listed(heading: str, items: Iterator[str]) -> str:
     return "\n".join([heading, *(indent(item, "  ").lstrip() for item in items)])
 
 
-def _place(begin: str, end: str) -> str:
-    if not begin.strip():
-        return f"ending with {end.strip()}, " if end.strip() else ""
-    if end.strip():
-        return f"between {begin.strip()} and {end.strip()}, "
-    return f'{"on one line " * (end == chr(10))}after "{begin.strip()}", '
+def _place(part: Tagged) -> str:
+    begin, end = part.begin.strip(), part.end.strip()
+    if begin and end:
+        return f"between {begin} and {end}"
+    if begin:
+        return f'on one line after "{begin}"' if part.end == "\n" else f'after "{begin}"'
+    return f"ending with {end}" if end else ""
 
 
 def _count(least: int, most: int | None) -> str:

@@ -5,7 +5,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from agentgrammar.events import ToolCall
 from agentgrammar.protocols.markers import Answer, Tag, Think
@@ -39,5 +39,7 @@ class ReAct(BaseModel):
 
     model_config = _CONFIG
 
-    thought: Annotated[str, Tag("Thought: ", "\n", max_tokens=256)]
+    thought: Annotated[str, Tag("Thought: ", "\n", max_tokens=256)] = Field(
+        description="what you know so far, and what you still need"
+    )
     action: Annotated[ToolCall, Tag("Action: ", "")] | Annotated[Answer, Tag("Final Answer: ", "")]

@@ -19,7 +19,7 @@ from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts
 from agentgrammar.protocols.calls import CallReader, TurnSyntax
 from agentgrammar.protocols.contents import Content, FreeText, Json, answer_content
 from agentgrammar.protocols.declaration import checked_parts
-from agentgrammar.protocols.description import describe, describe_answer, reminder
+from agentgrammar.protocols.description import describe, describe_answer, nudge, reminder
 from agentgrammar.protocols.instances import Reading, read_turn
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.protocols.parts import Group, Output, Part, Section, name_of, walk
@@ -37,11 +37,19 @@ class TurnFormat:
     """The run's, less the tools if the protocol has no room for a call."""
     grammar: Grammar
     instructions: str
-    reminder: str
+    _answer: FreeText | Json
     _dialect: Dialect
     _root: Group
     _parts: Mapping[str, Part]
     _contents: Mapping[Part, Content]
+
+    @property
+    def reminder(self) -> str:
+        return reminder(self._answer)
+
+    @property
+    def nudge(self) -> str:
+        return nudge(self._answer, can_call=bool(self.offer.tools))
 
     def reader(self, call_ids: Iterator[str]) -> TurnReader:
         calls = CallReader(self._dialect, call_ids)
@@ -96,7 +104,7 @@ class TurnShape:
             offer,
             grammar,
             instructions,
-            reminder(answer),
+            answer,
             dialect,
             self._root,
             self._parts,

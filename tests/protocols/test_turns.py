@@ -141,7 +141,9 @@ async def test_prose_goes_with_calls_beside_a_typed_answer():
 def test_prose_is_no_typed_answer_and_the_next_turn_has_none():
     agent = agent_for("It is fine.", '{"ok": true}', output_type=Verdict)
     assert agent.run_sync("Go.").turns[0] == Plain(text="It is fine.")
-    assert agent.model.prompts[1].endswith("reply with the final answer as a JSON object.\n")
+    assert agent.model.prompts[1].endswith(
+        "Otherwise, reply with the final answer as a JSON object.\n"
+    )
     with pytest.raises(ModelError, match="the grammar forbids turn 2"):
         agent_for("It is fine.", "It is.", output_type=Verdict).run_sync("Go.")
     with pytest.raises(ModelError, match="the grammar forbids turn 1"):
