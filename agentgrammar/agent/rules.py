@@ -35,10 +35,10 @@ class Rules:
         self._retries = retries
         self._tool_failures = Counter[str]()
         self._invalid_replies = 0
-        self._stalled = False
+        self._is_retake = False
 
     def offer(self, enabled: Mapping[str, Tool], usage: Usage) -> Offer:
-        stalled, self._stalled = self._stalled, False
+        is_retake, self._is_retake = self._is_retake, False
         limits = self._limits
         turns_left = None if limits.turns is None else limits.turns - usage.turns
         if turns_left == 0:
@@ -48,7 +48,7 @@ class Rules:
             max_calls = min(max_calls, limits.tool_calls - usage.tool_calls)
         if self._choice in ("auto", "none"):
             if enabled and max_calls:
-                return Offer(tuple(enabled.values()), max_calls, stalled=stalled)
+                return Offer(tuple(enabled.values()), max_calls, is_retake=is_retake)
             return Offer(must_answer=turns_left == 1)
 
         chosen = [t for n, t in enabled.items() if self._choice == "required" or n in self._choice]
@@ -87,6 +87,5 @@ class Rules:
         if self._invalid_replies > self._retries:
             raise AgentRunError(f"the answer is out of retries ({self._retries}): {reason}")
 
-    def note_stall(self) -> None:
-        """The turn had neither a call nor an answer."""
-        self._stalled = True
+    def note_retake(self) -> None:
+        self._is_retake = True

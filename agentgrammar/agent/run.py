@@ -23,6 +23,7 @@ from agentgrammar.events import Event, RunEnd, TurnEnd
 from agentgrammar.messages import RecordedCall, UserMessage
 from agentgrammar.models.base import Model
 from agentgrammar.protocols import Answer
+from agentgrammar.protocols.instances import Reading
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.protocols.reader import TurnReader
 from agentgrammar.result import RunResult
@@ -116,14 +117,21 @@ class Run:
                 f"turn {self.usage.turns} was cut off after {spent.output_tokens} tokens, "
                 "by max_tokens or the end of the model's context"
             )
+        self._conclude(turn, reading, calls)
+
+    def _conclude(self, turn: PreparedTurn, reading: Reading, calls: TurnCalls) -> None:
+        is_idle = not (reading.answer or reading.objection or calls.calls)
+        if is_idle and turn.format.retakes_idle_turns:
+            self.transcript.drop_turn()
+            self.rules.note_retake()
+            return
         self._end_turn(calls)
         self._answer = reading.answer
         if reading.objection:
             self.transcript.add(UserMessage(f"{reading.objection}\nFix that and reply again."))
             self.rules.note_invalid_reply(reading.objection)
-        elif not reading.answer and not calls.calls:
+        elif is_idle:
             self.transcript.add(UserMessage(turn.format.nudge))
-            self.rules.note_stall()
 
     async def _generate(
         self, turn: PreparedTurn, reader: TurnReader, calls: TurnCalls, progress: _Progress

@@ -58,6 +58,9 @@ class Transcript:
 
     def end_turn(self) -> None:
         self._added += self._turn_messages(ended=True)
+        self.drop_turn()
+
+    def drop_turn(self) -> None:
         self._reader = self._calls = None
 
     def add(self, message: Message) -> None:

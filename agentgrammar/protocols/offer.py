@@ -12,5 +12,5 @@ class Offer:
     max_calls: int = 0
     must_call: bool = False
     must_answer: bool = False
-    stalled: bool = False
-    """Whether the turn before had neither a call nor an answer."""
+    is_retake: bool = False
+    """Whether it replaces a turn that had neither a call nor an answer."""

@@ -2,7 +2,8 @@
 lie between calls and is the answer if there are none.
 
 Beside a typed answer, a turn may end after mere prose. Otherwise a model that set out to answer in
-prose could stop only by a call that it never meant to make. The turn after that has no prose.
+prose could stop only by a call that it never meant to make. It is then taken again, with no prose.
+Shown its prose and asked for the answer instead, SmolLM2-360M repeats its guess and calls nothing.
 """
 
 from typing import Final
@@ -38,6 +39,6 @@ def _action(materials: Materials, offer: Offer) -> Grammar:
     if isinstance(content, FreeText):
         return syntax.prose_and_calls(labels[OUTPUT], offer.max_calls)
     answer = syntax.answer(sequence(syntax.gap, Labelled(labels[OUTPUT], content.grammar)))
-    if offer.stalled or not offer.tools:
+    if offer.is_retake or not offer.tools:
         return one_of(answer, syntax.calls(1, offer.max_calls))
     return one_of(answer, syntax.prose_and_calls(labels[PROSE], offer.max_calls, content.openers))

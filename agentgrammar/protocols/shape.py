@@ -51,6 +51,11 @@ class TurnFormat:
     def nudge(self) -> str:
         return nudge(self._answer, can_call=bool(self.offer.tools))
 
+    @property
+    def retakes_idle_turns(self) -> bool:
+        """Whether a turn with no call and no answer is a slip, and not one that was declared."""
+        return self._root is PLAIN
+
     def reader(self, call_ids: Iterator[str]) -> TurnReader:
         calls = CallReader(self._dialect, call_ids)
         return TurnReader(self._root, self._parts, self._contents, calls)

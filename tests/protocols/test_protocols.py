@@ -197,7 +197,9 @@ def test_lists_are_bounded_and_a_turn_that_calls_cannot_answer(text):
 
 
 def test_a_turn_may_do_neither_unless_it_is_the_last():
-    assert len(turns_of(Steps, WHY, WHY, DONE)) == 3
+    agent = agent_for(Steps, WHY, WHY, DONE)
+    assert len(agent.run_sync("Go.").turns) == 3
+    assert f"{WHY}\n[user]\nCall a tool if one can help." in agent.model.prompts[1]
     with pytest.raises(OutputTruncated):
         turns_of(Steps, WHY, WHY, limits=UsageLimits(turns=2))
     with forbidden(2):

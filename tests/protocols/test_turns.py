@@ -138,12 +138,10 @@ async def test_prose_goes_with_calls_beside_a_typed_answer():
     ]
 
 
-def test_prose_is_no_typed_answer_and_the_next_turn_has_none():
+def test_prose_is_no_typed_answer_and_the_turn_is_taken_again_without_it():
     agent = agent_for("It is fine.", '{"ok": true}', output_type=Verdict)
     assert agent.run_sync("Go.").turns[0] == Plain(text="It is fine.")
-    assert agent.model.prompts[1].endswith(
-        "Otherwise, reply with the final answer as a JSON object.\n"
-    )
+    assert agent.model.prompts[1] == agent.model.prompts[0]
     with pytest.raises(ModelError, match="the grammar forbids turn 2"):
         agent_for("It is fine.", "It is.", output_type=Verdict).run_sync("Go.")
     with pytest.raises(ModelError, match="the grammar forbids turn 1"):
