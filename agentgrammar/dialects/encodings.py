@@ -4,6 +4,7 @@ Whatever the encoding, the rest of the package sees arguments as JSON.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -90,8 +91,8 @@ class GemmaArguments:
     """The marker on both sides of a string."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.quote, str) or not self.quote.startswith("<"):
-            raise UserError(f"quote must be a marker that starts with '<', not {self.quote!r}")
+        if not isinstance(self.quote, str) or not re.fullmatch("<[^<]+>", self.quote):
+            raise UserError(f"quote must be a marker in angle brackets, not {self.quote!r}")
 
     def write(self, arguments: Mapping[str, Any]) -> str:
         keys = sorted(arguments, key=str.lower)

@@ -7,10 +7,11 @@ Order, required keys and the rest of an object's logic are those of `json_schema
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Final
 
 from agentgrammar.errors import GrammarError
+from agentgrammar.grammar.arguments.literals import with_gaps_noted
+from agentgrammar.grammar.arguments.strings import raw_string, text_before
 from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.builders import repeat, sequence
 from agentgrammar.grammar.checks import MAX_COUNT
@@ -22,7 +23,6 @@ from agentgrammar.grammar.regular import (
     intersect,
     pattern_automaton,
 )
-from agentgrammar.grammar.regular.free_text import text_without
 from agentgrammar.grammar.rules import reference, tie
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import (
@@ -196,15 +196,10 @@ class _Elements:
         return sequence(self._gap, content, self._gap)
 
     def _string(self, case: StringCase) -> Grammar:
-        closing, strings = self._style.closing, self._builder.strings
+        closing = self._style.closing
         if case == ANY_STRING:
             return Text(until=closing)
-        if case.values is not None:
-            text = texts(value for value in strings.listed(case) if closing not in value)
-        else:
-            language = strings.language(case)
-            with self._builder.budget.metered():
-                text = chars(intersect(language, _raw_text(closing)), "text", case.min, case.max)
+        text = raw_string(case, self._builder, text_before(closing))
         return self._padded(text) if self._style.pads_strings else text
 
     def _object(self, case: ObjectCase) -> Grammar:
@@ -231,10 +226,7 @@ class _Elements:
         return self._padded(items)
 
     def _checked(self, case: Case, grammar: Grammar) -> Grammar:
-        if grammar is not NOTHING:
-            for gap in case.gaps:
-                self._builder.relax(gap)
-        return grammar
+        return with_gaps_noted(case, grammar, self._builder)
 
     def _build_json(self, schemas: Iterable[Schema]) -> None:
         """Builds the arrays and objects of all the arguments at once, to tie their rules once."""
@@ -249,8 +241,3 @@ class _Elements:
     def _late_build(self, schemas: list[Schema]) -> list[Grammar]:
         self._builder.budget.spend(_LATE_BUILD_COST)  # each build ties all the rules anew
         return self._builder.build(schemas)
-
-
-@lru_cache(maxsize=16)
-def _raw_text(closing: str) -> Automaton | None:
-    return text_without([closing])

@@ -5,15 +5,18 @@ encoding but plain JSON aren't built until a parser reaches them, since most too
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Final
 from weakref import WeakKeyDictionary
 
 from agentgrammar.dialects import CallFormat
+from agentgrammar.dialects.encodings import JsonArguments
 from agentgrammar.dialects.placeholders import fill, split
 from agentgrammar.grammar import Grammar, one_of, regex, sequence
-from agentgrammar.grammar.nodes import Labelled, Marker, Tag
+from agentgrammar.grammar.nodes import Labelled, Marker, Rule, Tag
+from agentgrammar.protocols.calls.arguments import arguments_grammar
 from agentgrammar.protocols.calls.labels import ARGUMENTS, CALL
-from agentgrammar.tools.declaration import Tool, parameters_of
+from agentgrammar.tools.declaration import Tool, naming, parameters_of
 from agentgrammar.tools.parameters import Parameters
 
 _FREE_PARTS: Final = {"index": "[0-9]{1,9}", "id": "[a-zA-Z0-9]{9}"}
@@ -46,7 +49,20 @@ def _from_the_name(calls: CallFormat, tool: Tool) -> list[Tag]:
 
 
 def _from_the_arguments(calls: CallFormat, tool: Tool, closing: str) -> Grammar:
-    return sequence(Labelled(ARGUMENTS, parameters_of(tool).grammar), *_parts(split(closing)))
+    encoding, name, parameters = calls.arguments, tool.name, parameters_of(tool)
+    after = _parts(split(closing))
+    if isinstance(encoding, JsonArguments) and not encoding.sort_keys:
+        return sequence(Labelled(ARGUMENTS, parameters.grammar), *after)
+    schema, lenient = parameters.full_schema, parameters.lenient  # `_KNOWN` mustn't hold its keys
+
+    @cache
+    def build() -> Grammar:
+        with naming(name):
+            arguments = arguments_grammar(encoding, schema, lenient=lenient)
+        return sequence(Labelled(ARGUMENTS, arguments), *after)
+
+    # Schemas with one JSON grammar have the same values. `closing` keeps the rule from being empty.
+    return Rule(f"{encoding!r} {closing}", (parameters.grammar,), build, nullable=False)
 
 
 def _spelled(spelling: str, rest: Grammar) -> Tag:

@@ -1,13 +1,14 @@
 """Turns the spans inside `CALLS` into events and complete calls, whose arguments are JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from agentgrammar.dialects import Dialect
 from agentgrammar.events import ToolCallDelta, ToolCallStart
-from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
+from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart
 from agentgrammar.messages import RecordedCall
 from agentgrammar.protocols.calls.labels import ARGUMENTS, CALL
+from agentgrammar.protocols.calls.to_json import to_json
 
 
 class CallReader:
@@ -18,7 +19,7 @@ class CallReader:
         self._call_ids = call_ids
         self._call = ToolCallStart("", "")
         self._chunks: list[str] = []
-        self._in_arguments = False
+        self._to_json: Callable[[SpanPiece], str] | None = None
 
     def read(self, piece: SpanPiece) -> ToolCallStart | ToolCallDelta | RecordedCall | None:
         """What `piece` adds. It takes every piece between the start of `CALLS` and its end."""
@@ -30,15 +31,14 @@ class CallReader:
             case SpanEnd(label) if label.startswith(CALL):
                 call = self._call
                 return RecordedCall(call.tool_call_id, call.tool_name, "".join(self._chunks))
-            case SpanStart(label) | SpanEnd(label) if label == ARGUMENTS:
-                self._in_arguments = isinstance(piece, SpanStart)
-            case SpanText(text) if self._in_arguments:
-                return self._delta(text)
-        return None
+            case SpanStart(label) if label == ARGUMENTS:
+                self._to_json = to_json(self._encoding)
+        text = self._to_json(piece) if self._to_json else ""
+        if isinstance(piece, SpanEnd) and piece.label == ARGUMENTS:
+            self._to_json = None
+        return self._delta(text) if text else None
 
-    def _delta(self, text: str) -> ToolCallDelta | None:
-        if not text:
-            return None
+    def _delta(self, text: str) -> ToolCallDelta:
         self._chunks.append(text)
         so_far = partial(_join, self._chunks, len(self._chunks))
         return ToolCallDelta(self._call.tool_call_id, text, so_far)

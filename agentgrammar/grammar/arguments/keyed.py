@@ -1,0 +1,102 @@
+"""Arguments as a list of keys and values in which a string may be raw text, framed exactly.
+
+Nothing in such a text says what type a value has, so labels carry the schema's verdict to whoever
+reads it. Where a text is both a string and another value, as `null` is for an optional string, the
+parser prefers the reading with fewer labels, which is the other value.
+"""
+
+from dataclasses import dataclass
+from typing import Final
+
+from agentgrammar.grammar.arguments.literals import with_gaps_noted
+from agentgrammar.grammar.arguments.strings import raw_string, text_before
+from agentgrammar.grammar.automaton import Automaton
+from agentgrammar.grammar.builders import repeat, sequence
+from agentgrammar.grammar.nodes import NOTHING, Exact, Grammar, Labelled, Marker, Text
+from agentgrammar.grammar.regular import (
+    chars,
+    complement,
+    from_strings,
+    intersect,
+    pattern_automaton,
+)
+from agentgrammar.grammar.schema.build import Builder
+from agentgrammar.grammar.schema.cases import ANY_STRING, ObjectCase, Schema, StringCase
+from agentgrammar.grammar.schema.layout import Layout, Parts, either
+from agentgrammar.grammar.schema.objects import object_grammar
+
+KEY: Final = "key"
+VALUE: Final = "value"
+RAW: Final = "raw"
+"""Fills a `VALUE` that is a string as raw text. Any other is in the builder's notation."""
+
+UNDECLARED_KEY: Final = r"[A-Za-z0-9_.\-\u{a1}-\u{10ffff}]+"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KeyedStyle:
+    """An argument is `before_key`, its key, and its value between the two markers of a frame."""
+
+    before_key: str = ""
+    frame: tuple[str, str]
+    raw_frame: tuple[str, str] | None = None
+    """If given, a string is raw text in this frame."""
+    raw_text: Automaton | None = None
+    """What raw text may be. By default, whatever doesn't hold the closing marker."""
+    comma: Parts = ()
+
+
+def keyed_arguments(schema: Schema, builder: Builder, style: KeyedStyle) -> Grammar:
+    """The objects of `schema`, or `NOTHING` if it has none that can be written so."""
+    notation = _Keyed(builder, style)
+    objects = (builder.as_built(case) for case in schema.cases if isinstance(case, ObjectCase))
+    grammar = either(
+        with_gaps_noted(case, object_grammar(case, builder, notation), builder) for case in objects
+    )
+    # A reader can't see that a network with labels may be empty.
+    return repeat(grammar, max=1) if grammar.nullable else grammar
+
+
+class _Keyed:
+    def __init__(self, builder: Builder, style: KeyedStyle) -> None:
+        self._builder = builder
+        self._style = style
+        self.layout: Final = Layout((), style.comma, (), braces=("", ""))
+
+    def key(self, name: str, /) -> Grammar:
+        return _framed((self._style.before_key, ""), KEY, Exact(name))
+
+    def other_key(self, language: Automaton, declared: list[str], lengths: StringCase) -> Grammar:
+        with self._builder.budget.metered():
+            names = intersect(language, pattern_automaton(UNDECLARED_KEY, search=False))
+            names = intersect(names, complement(from_strings(declared)))
+            key = chars(names, "text", lengths.min, lengths.max)
+        return _framed((self._style.before_key, ""), KEY, key)
+
+    def value(self, schema: Schema) -> Grammar:
+        frame, raw_frame = self._style.frame, self._style.raw_frame
+        if raw_frame is None:
+            return _framed(frame, VALUE, self._builder.build([schema])[0])
+        strings = [case for case in schema.cases if isinstance(case, StringCase)]
+        others = Schema(tuple(case for case in schema.cases if not isinstance(case, StringCase)))
+        raw = either(
+            with_gaps_noted(case, self._raw(case, raw_frame[1]), self._builder) for case in strings
+        )
+        return either(
+            [
+                _framed(frame, VALUE, self._builder.build([others])[0]),
+                _framed(raw_frame, VALUE, _framed(("", ""), RAW, raw)),
+            ]
+        )
+
+    def _raw(self, case: StringCase, closing: str) -> Grammar:
+        """The bare marker is banned too, or a model that omits a newline would never get out."""
+        if self._style.raw_text is None and case == ANY_STRING:
+            return Text([closing.strip()], until=closing)
+        writable = self._style.raw_text or text_before(closing.strip())
+        return raw_string(case, self._builder, writable)
+
+
+def _framed(frame: tuple[str, str], label: str, body: Grammar) -> Grammar:
+    before, after = (Marker(marker) if marker else "" for marker in frame)
+    return NOTHING if body is NOTHING else sequence(before, Labelled(label, body), after)

@@ -1,0 +1,118 @@
+"""A schema's strings in two notations: as raw text, and in Python's single quotes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Final
+
+from agentgrammar.grammar.automaton import Automaton, Edge
+from agentgrammar.grammar.builders import sequence
+from agentgrammar.grammar.nodes import Chars, Grammar
+from agentgrammar.grammar.regular import accepts, chars, intersect
+from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.grammar.schema.build import Builder
+from agentgrammar.grammar.schema.cases import StringCase
+from agentgrammar.grammar.schema.layout import quote, texts
+
+ESCAPES: Final = {"\\": "\\", "'": "'", '"': '"', "n": "\n", "r": "\r", "t": "\t"}
+"""What follows a backslash between single quotes, and what it stands for."""
+HEX_ESCAPES: Final = {"x": 2, "u": 4, "U": 8}
+"""How many digits follow each letter."""
+
+_NOT_PRINTABLE_ASCII: Final = ((0, 0x1F), (0x7F, 0x10FFFF))
+_LEAST_ESCAPED: Final = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
+
+_Ranges = tuple[tuple[int, int, int], ...]
+"""`(first, last, target)` for the code points that lead somewhere."""
+_State = int | tuple[int, _Ranges]
+"""A state of the plain automaton, or the digits still to come in an escape and what they may be.
+Right after the backslash, that count is 0."""
+
+
+@lru_cache(maxsize=16)
+def text_before(closing: str) -> Automaton | None:
+    return text_without([closing])
+
+
+def raw_string(case: StringCase, builder: Builder, writable: Automaton | None) -> Grammar:
+    """The strings of `case` that are `writable`, with no quotes and no escapes."""
+    if case.values is not None:
+        return texts(text for text in builder.strings.listed(case) if accepts(writable, text))
+    language = builder.strings.language(case)
+    with builder.budget.metered():
+        return chars(intersect(language, writable), "text", case.min, case.max)
+
+
+def python_spellings(text: str) -> set[str]:
+    return {quote(text), f"'{text.translate(_LEAST_ESCAPED)}'", _repr(text)}
+
+
+def single_quoted(language: Automaton | None, lengths: StringCase) -> Grammar:
+    """An escape counts as one character. A newline may also be written as it is."""
+    plain = chars(language, "text", lengths.min, lengths.max)
+    if isinstance(plain, Chars):
+        plain = Chars(_with_escapes(plain.automaton), "text", plain.min, plain.max)
+    return sequence("'", plain, "'")
+
+
+def _repr(text: str) -> str:
+    """Double quotes hold JSON, which lacks some of Python's escapes."""
+    written = repr(text)
+    return written if written.startswith("'") else quote(text)
+
+
+@lru_cache(maxsize=64)
+def _with_escapes(plain: Automaton) -> Automaton:
+    states: list[_State] = [0]
+    numbers: dict[_State, int] = {0: 0}
+    rows: list[list[Edge]] = []
+    for state in states:
+        rows.append([])
+        for first, last, target in sorted(_moves(plain, state), key=lambda move: move[0]):
+            if target not in numbers:
+                numbers[target] = len(states)
+                states.append(target)
+            rows[-1].append((first, last, numbers[target], int(isinstance(state, int))))
+    return Automaton(rows, [isinstance(state, int) and plain.accepting[state] for state in states])
+
+
+def _moves(plain: Automaton, state: _State) -> Iterator[tuple[int, int, _State]]:
+    if isinstance(state, int):
+        ranges = tuple(edge[:3] for edge in plain.edges[state])
+        for low, high in ((0, ord("'") - 1), (ord("'") + 1, ord("\\") - 1), (ord("\\") + 1, 2**21)):
+            yield from _within(ranges, low, high)
+        if any(_escapes(ranges)):
+            yield ord("\\"), ord("\\"), (0, ranges)
+        return
+    digits, ranges = state
+    if not digits:
+        yield from _escapes(ranges)
+        return
+    size = 16 ** (digits - 1)
+    by_digit = defaultdict(list)
+    for first, last, target in ranges:
+        for digit in range(first // size, last // size + 1):
+            low = digit * size
+            by_digit[digit].append((max(first - low, 0), min(last - low, size - 1), target))
+    for digit, rest in by_digit.items():
+        for letter in {f"{digit:x}", f"{digit:X}"}:
+            yield ord(letter), ord(letter), (digits - 1, tuple(rest)) if digits > 1 else rest[0][2]
+
+
+def _escapes(ranges: _Ranges) -> Iterator[tuple[int, int, _State]]:
+    """Printable ASCII gets no hex escapes, which keeps the automata of most patterns small."""
+    for letter, char in ESCAPES.items():
+        for _, _, target in _within(ranges, ord(char), ord(char)):
+            yield ord(letter), ord(letter), target
+    for letter, digits in HEX_ESCAPES.items():
+        parts = (_within(ranges, low, min(high, 16**digits - 1)) for low, high in _NOT_PRINTABLE_ASCII)
+        if spelled := sum(parts, ()):
+            yield ord(letter), ord(letter), (digits, spelled)
+
+
+def _within(ranges: _Ranges, low: int, high: int) -> _Ranges:
+    return tuple(
+        (max(first, low), min(last, high), target)
+        for first, last, target in ranges
+        if first <= high and last >= low
+    )
