@@ -63,17 +63,6 @@ class CallFormat:
         matches = filter(None, map(_FIRST_MARKER.match, openings))
         return tuple(dict.fromkeys(match[0] for match in matches))
 
-    @property
-    def trigger(self) -> str:
-        return self.triggers[0]
-
-    @property
-    def after_arguments(self) -> str:
-        return self.call.partition("$arguments")[2]
-
-    def opening(self, name: str) -> str:
-        return fill(self.call.partition("$arguments")[0], name=name)
-
     def write(self, calls: Iterable[tuple[str, Mapping[str, Any] | str]]) -> str:
         """Spells pairs of a name and its arguments. A string stands for them already encoded."""
         spelled = []
@@ -120,7 +109,6 @@ class Dialect:
     channels: Channels | None = None
     stops: tuple[str, ...] = ()
     """Markers that end a turn, beside the tokenizer's own stop tokens."""
-    native_tools: bool = False
 
     def __post_init__(self) -> None:
         _check_types(self, str, "name", "think_begin", "think_end")

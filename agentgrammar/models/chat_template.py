@@ -8,10 +8,11 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from agentgrammar.dialects import Dialect, fit_dialect
+from agentgrammar.dialects import Dialect
+from agentgrammar.dialects.detection import Entry, fit_dialect
 from agentgrammar.errors import ModelError, UserError
 from agentgrammar.models.base import Chat, Prompt
-from agentgrammar.models.conversation import Entry, lay_out
+from agentgrammar.models.conversation import lay_out
 from agentgrammar.models.prompt_encoder import PromptEncoder
 
 
@@ -35,23 +36,25 @@ class ChatTemplate:
                 "model's instruction-tuned version, or set tokenizer.chat_template"
             )
         question = {"role": "user", "content": "probe question"}
+        # Some vision models' templates take a message's content only as a list of parts.
+        self._as_parts = False
+        self._as_parts = question["content"] not in (self._probe([question], []) or "")
         try:
             rendered = self._render([question], [])
         except ModelError as error:
             raise UserError(str(error)) from error.__cause__
-        if question["content"] not in rendered:  # some vision models' templates take only parts
-            raise UserError("the chat template leaves out a user's message that is plain text")
-        system = {"role": "system", "content": "probe instructions"}
-        self._system_role = system["content"] in (self._probe([system, question], []) or "")
-        self.dialect = fit_dialect(self._probe, dialect)
-        self.encoder = PromptEncoder(backend)
+        if question["content"] not in rendered:
+            raise UserError("the chat template leaves out the user's message")
+        self.dialect, self._support = fit_dialect(self._probe, dialect)
+        self.encoder = PromptEncoder(backend, also=_sought_by_templates(self.dialect))
 
     def encode(self, chat: Chat) -> Prompt:
-        shield = self.encoder.shield
-        messages, tools = lay_out(chat, self.dialect, shield, system_role=self._system_role)
+        messages, tools = lay_out(chat, self.dialect, self.encoder.shield, self._support)
         return self.encoder.encode(self._render(messages, tools))
 
     def _render(self, messages: list[Entry], tools: list[Entry]) -> str:
+        if self._as_parts:
+            messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
         try:
             rendered: str = self._tokenizer.apply_chat_template(
                 messages,
@@ -69,3 +72,11 @@ class ChatTemplate:
             return self._render(messages, tools)
         except ModelError:
             return None
+
+
+def _sought_by_templates(dialect: Dialect) -> list[str]:
+    """Where a message spells one of these, a template may cut it short or refuse it."""
+    markers = [dialect.think_begin, dialect.think_end, "<think>", "</think>", "<tool_response>"]
+    if dialect.channels:
+        markers.append(dialect.channels.answer)
+    return [marker.strip() for marker in markers]

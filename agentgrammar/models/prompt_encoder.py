@@ -11,6 +11,7 @@ arguments, and added tokens that the template doesn't mention.
 
 import re
 import secrets
+from collections.abc import Iterable
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -18,7 +19,9 @@ from agentgrammar.models.base import Prompt
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    """`also` are markers to hide from the template even where they aren't added tokens."""
+
+    def __init__(self, tokenizer: Tokenizer, also: Iterable[str] = ()) -> None:
         # Digits survive whatever a template does to a string: `tojson`, `upper`, `trim`.
         self._break = _secret()
         self._copy = Tokenizer(tokenizer.model)
@@ -38,9 +41,14 @@ class PromptEncoder:
         # Some vocabularies also reach a marker from plain text, as a piece like any other.
         self._pieces = {self._copy.token_to_id(marker) for marker in self._stand_ins} - {None}
 
-        markers = sorted(self._stand_ins, key=len, reverse=True)
-        self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
-        self._prefixes = tuple({m[:end] for m in markers for end in range(1, len(m))})
+        markers = set(self._stand_ins)
+        self._markers, self._hidden = _any_of(markers), _any_of(markers.union(also))
+        self._longest = max(map(len, markers), default=0)
+        self._starts = _any_of({marker[0] for marker in markers})
+        self._prefixes = {marker[:end] for marker in markers for end in range(1, len(marker))}
+        # Templates put brackets around some strings, such as the keys of a schema.
+        self._unopened = _any_of({m[cut:] for m in markers for cut in (1, 2) if len(m) > cut + 1})
+        self._cores = {m[cut:-end] for m in markers for cut in (1, 2) for end in (1, 2)} - {""}
 
     def shield(self, text: str) -> str:
         """`text`, altered until `encode` so that no added token starts inside it."""
@@ -48,13 +56,16 @@ class PromptEncoder:
         text = text.encode(errors="backslashreplace").decode()
         parts = []
         start = 0
-        while match := self._markers.search(text, start):
+        while match := self._hidden.search(text, start):
             parts.append(text[start : match.start() + 1])
             start = match.start() + 1
         parts.append(text[start:])
         shielded = self._break.join(parts)
-        # What the template writes next could complete a marker.
-        return shielded + self._break if text.rstrip().endswith(self._prefixes) else shielded
+        # What the template writes on either side, after trimming, could complete a marker.
+        trimmed = text.strip()
+        before = self._break if self._unopened.match(trimmed) else ""
+        after = self._break if trimmed in self._cores or self._ends_unfinished(trimmed) else ""
+        return before + shielded + after
 
     def encode(self, rendered: str) -> Prompt:
         """`rendered` is what a template made of shielded text."""
@@ -72,6 +83,10 @@ class PromptEncoder:
     def count(self, text: str) -> int:
         """The number of tokens in text whose markers are all meant as markers."""
         return len(self.encode(text).tokens)
+
+    def _ends_unfinished(self, text: str) -> bool:
+        starts = self._starts.finditer(text, max(len(text) - self._longest, 0))
+        return any(text[start.start() :] in self._prefixes for start in starts)
 
     def _stand_in(self, match: re.Match[str]) -> str:
         return self._stand_ins[match.group()]
@@ -91,6 +106,10 @@ class PromptEncoder:
 def _is_marker(token: AddedToken) -> bool:
     """Some tokenizers add runs of whitespace and single characters, which are ordinary text."""
     return bool(token.special or (len(token.content) > 1 and token.content.strip(" \t\r\n▁")))
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
 
 
 def _secret() -> str:

@@ -1,44 +1,76 @@
-"""Dialects against real chat templates, which are the oracle for what each model writes."""
+"""What probing a chat template finds out: the dialect, the thinking, and what it can write."""
 
-import copy
-import warnings
+import json
 
 import pytest
+from pydantic import BaseModel
 
-from agentgrammar import Agent, UserError
+from agentgrammar import Agent, ModelError, UserError
 from agentgrammar.dialects import named_dialect
+from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage, UserMessage
 from agentgrammar.models import ScriptedModel
+from agentgrammar.models.base import Chat
 from agentgrammar.models.chat_template import ChatTemplate
-from tests.scripts import array_of_calls, chat_templates, tokenizer_with
+from tests.dialects.templates import template_writing, with_template
+from tests.scripts import array_of_calls, call
+
+UNKNOWN = template_writing("CALL {{ f.name }} WITH {{ f.arguments | tojson }}")
 
 
 def dialect_of(template, chosen=None, **options):
-    options["chat_template"] = chat_templates()[template]
-    return ChatTemplate(tokenizer_with(), chosen and named_dialect(chosen), options).dialect
+    return ChatTemplate(with_template(template), chosen and named_dialect(chosen), options).dialect
+
+
+def forecast(city: str, days: int) -> str:
+    return f"sunny in {city}"
 
 
 @pytest.mark.parametrize(
-    ("template", "options", "name", "thinking"),
+    ("template", "options", "name", "thinking", "after_results"),
     [
-        ("qwen2_5", {}, "hermes", "optional"),
-        ("qwen3", {}, "hermes", "optional"),
-        ("qwen3", {"enable_thinking": False}, "hermes", "never"),
-        ("qwen3_thinking_2507", {}, "hermes", "opened"),
-        ("smollm2", {}, "smollm", "never"),
-        ("gemma", {}, "smollm", "never"),
+        ("qwen2_5", {}, "hermes", "optional", None),
+        ("qwen3", {"enable_thinking": False}, "hermes", "never", None),
+        ("qwen3_thinking_2507", {}, "hermes", "opened", None),
+        ("qwen3_5_nothink", {}, "qwen3_coder", "never", None),
+        ("qwen3_5_nothink", {"enable_thinking": True}, "qwen3_coder", "opened", None),
+        ("qwen3_coder_next", {}, "qwen3_6", "optional", None),
+        ("deepseekv3", {}, "deepseek_v3", "opened", "optional"),
+        ("deepseekv3_v5", {}, "deepseek_v3_1", "never", None),
+        ("gemma4_v5", {"enable_thinking": True}, "gemma4", "optional", "opened"),
+        ("gptoss", {}, "harmony", "optional", None),
+        ("laguna", {}, "glm4_5", "never", None),
+        ("lfm2", {}, "lfm2", "optional", None),
+        ("lfm2_2_5", {}, "lfm2_raw", "optional", None),
+        ("lfm2_2_5_v3", {}, "lfm2", "opened", None),
+        ("lfm2_2_5_vl_v2", {}, "lfm2_raw_double", "optional", None),
+        ("llama3_2", {}, "llama3", "never", None),
+        ("olmo3_think", {}, "smollm", "opened", None),
+        ("smollm2", {}, "smollm", "never", None),
     ],
 )
-def test_the_template_decides_whatever_the_model_is_called(template, options, name, thinking):
+def test_the_template_decides_whatever_the_model_is_called(
+    template, options, name, thinking, after_results
+):
     dialect = dialect_of(template, **options)
     assert (dialect.name, dialect.thinking) == (name, thinking)
-    assert dialect.native_tools == (name == "hermes")
+    assert dialect.thinking_after_results == after_results
 
 
-def test_an_unknown_format_gets_the_fallback_and_one_warning():
+@pytest.mark.parametrize(
+    "template",
+    [
+        UNKNOWN,
+        template_writing('CALL {"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}'),
+    ],
+)
+def test_an_unknown_format_gets_the_fallback_and_one_warning(template):
+    turn = array_of_calls(("forecast", {"city": "Oslo", "days": 1}))
     with pytest.warns(UserWarning, match="dialect='smollm'") as caught:
-        assert dialect_of("llama3_1").name == "smollm"
+        model = ScriptedModel([turn, "Sunny."], tokenizer=with_template(template))
     assert len(caught) == 1
-    assert dialect_of("llama3_1", "smollm").name == "smollm"  # and no warning, which would fail
+    assert Agent(model, tools=[forecast]).run_sync("Weather?").output == "Sunny."
+    assert turn in model.prompts[1]
+    assert dialect_of(template, "smollm").name == "smollm"  # and no warning, which would fail
 
 
 def test_the_fallback_thinks_as_its_template_does():
@@ -47,50 +79,76 @@ def test_the_fallback_thinks_as_its_template_does():
 
 
 def test_a_chosen_dialect_is_spelled_out_for_a_template_that_lacks_it():
-    dialect = dialect_of("smollm2", "hermes")
-    assert (dialect.name, dialect.native_tools) == ("hermes", False)
+    turn = call("forecast", city="Oslo", days=1)
+    model = ScriptedModel([turn, "Sunny."], tokenizer=with_template("glm4moe"), dialect="hermes")
+    Agent(model, tools=[forecast]).run_sync("Weather?")
+    assert call("func_name", argument="value") in model.prompts[0]
+    assert turn in model.prompts[1]
+    assert "<arg_key>" not in model.prompts[1]
 
 
 def test_an_unknown_name_is_refused():
-    with pytest.raises(UserError, match=r"\['hermes', 'smollm'\], not 'klingon'"):
+    with pytest.raises(UserError, match=r"\['hermes', .*\], not 'klingon'"):
         ScriptedModel([], dialect="klingon")
 
 
-def forecast(city: str, days: int) -> str:
-    return f"sunny in {city}"
-
-
-@pytest.mark.parametrize("template", ["qwen2_5", "qwen3", "qwen3_instruct_2507"])
-def test_the_turn_that_a_template_renders_passes_the_grammar(template):
-    tokenizer = tokenizer_with(template)
-    question = [{"role": "user", "content": "Weather?"}]
-    calls = [
-        {"function": {"name": "forecast", "arguments": {"city": city, "days": 2}}}
-        for city in ('Zürich "Nord"', "Oslo")
-    ]
-    reply = {"role": "assistant", "content": "One moment.", "tool_calls": calls}
-    prompt = tokenizer.apply_chat_template(question, tokenize=False, add_generation_prompt=True)
-    whole = tokenizer.apply_chat_template([*question, reply], tokenize=False)
-    turn = whole.removeprefix(prompt).removesuffix("<|im_end|>\n")
-
-    model = ScriptedModel([turn, "Sunny."], tokenizer=tokenizer)
-    first = Agent(model, tools=[forecast]).run_sync("Weather?").turns[0]
-    assert first.text == "One moment."
-    assert [call.args.model_dump() for call in first.calls] == [
-        call["function"]["arguments"] for call in calls
-    ]
-    assert turn[turn.index("One moment.") :] + "<|im_end|>" in model.prompts[1]
-    assert "<tool_response>\nsunny in Oslo\n</tool_response>" in model.prompts[1]
-
-
-@pytest.mark.parametrize("template", ["smollm2", "gemma", "gemma3", "llama3_1", "mistral", "phi3"])
+@pytest.mark.parametrize("template", ["smollm2", "gemma", "mistral", "phi3", "idefics3"])
 def test_the_fallback_gets_everything_into_any_template(template):
-    tokenizer = copy.copy(tokenizer_with())
-    tokenizer.chat_template = chat_templates()[template]
     turn = array_of_calls(*[("forecast", {"city": city, "days": 1}) for city in ("Rome", "Oslo")])
-    with warnings.catch_warnings(action="ignore"):
-        model = ScriptedModel([turn, "Sunny."], tokenizer=tokenizer)
+    model = ScriptedModel([turn, "Sunny."], tokenizer=with_template(template))
     Agent(model, instructions="Be brief.", tools=[forecast]).run_sync("Weather?")
     parts = ["Be brief.", '"name": "forecast"', "Weather?", turn, "sunny in Rome", "sunny in Oslo"]
     positions = [model.prompts[1].index(part) for part in parts]
     assert positions == sorted(positions)
+
+
+def prompt_after_two_calls(template, **turn):
+    calls = tuple(RecordedCall(f"id_{n}", "f", json.dumps({"n": n})) for n in (1, 2))
+    results = [ToolMessage(one.tool_call_id, "f", f"result {one.arguments[-2]}") for one in calls]
+    chat = Chat("", [UserMessage("Go."), AssistantMessage(tool_calls=calls, **turn), *results])
+    return ChatTemplate(with_template(template), None).encode(chat).text
+
+
+@pytest.mark.parametrize("template", ["llama3_1", "gptoss"])
+def test_a_template_with_one_call_a_turn_gets_all_of_an_imported_turn(template):
+    prompt = prompt_after_two_calls(template)
+    positions = [prompt.index(part) for part in ('{"n": 1}', "result 1", '{"n": 2}', "result 2")]
+    assert positions == sorted(positions)
+
+
+def test_prose_and_thinking_both_reach_a_template_with_room_for_one():
+    prompt = prompt_after_two_calls("gptoss", content="One moment.", thinking="Hm.")
+    assert "<|channel|>analysis<|message|>Hm.\n\nOne moment.<|end|>" in prompt
+
+
+def test_a_template_that_leaves_calls_out_gets_them_as_text():
+    prompt = prompt_after_two_calls("lfm2")
+    assert "<|tool_call_start|>[f(n=1), f(n=2)]<|tool_call_end|>" in prompt
+    assert "<|tool_response_start|>result 2<|tool_response_end|>" in prompt
+
+
+def test_ids_take_the_form_that_the_model_knows():
+    kimi = template_writing(
+        "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}"
+        "<|tool_call_end|>",
+        begin="<|tool_calls_section_begin|>",
+        end="<|tool_calls_section_end|>",
+    )
+    prompt = prompt_after_two_calls(kimi)
+    assert "<|tool_call_begin|>functions.f:1<|tool_call_argument_begin|>" in prompt
+    assert "functions.f:1 result 2" in prompt
+
+
+class Tree(BaseModel):
+    leaf_colour: str
+    branches: list["Tree"]
+
+
+@pytest.mark.parametrize("template", ["gemma4", "gptoss"])
+def test_a_template_that_drops_definitions_gets_them_inline(template):
+    def plant(tree: Tree) -> None: ...
+
+    model = ScriptedModel([], tokenizer=with_template(template))
+    with pytest.raises(ModelError, match="the script has 0"):
+        Agent(model, tools=[plant]).run_sync("Go.")
+    assert "leaf_colour" in model.prompts[0]

@@ -70,12 +70,15 @@ class LiteralBuilder(Builder):
         layout: Layout,
         *,
         lenient: bool,
+        any_order: bool = False,
         closed: bool = False,
         spelling: Callable[[Builder], Spelling] | None = None,
         order: Callable[[str], str] | None = None,
     ) -> None:
         ready: dict[Schema, Grammar] | None = {} if spelling else None
-        super().__init__(normaliser, layout, lenient=lenient, closed=closed, ready=ready)
+        super().__init__(
+            normaliser, layout, lenient=lenient, any_order=any_order, closed=closed, ready=ready
+        )
         self._spelling = spelling(self) if spelling else None
         self._order = order
 
@@ -163,4 +166,4 @@ class GemmaSpelling(Spelling):
 
 @cache
 def _bare_keys() -> Automaton | None:
-    return pattern_automaton(r"[^\s:{}<][^:{}<]*", search=False)
+    return pattern_automaton(r"[^\s:{}<]([^:{}<]*[^\s:{}<])?", search=False)

@@ -105,7 +105,9 @@ def _escapes(ranges: _Ranges) -> Iterator[tuple[int, int, _State]]:
         for _, _, target in _within(ranges, ord(char), ord(char)):
             yield ord(letter), ord(letter), target
     for letter, digits in HEX_ESCAPES.items():
-        parts = (_within(ranges, low, min(high, 16**digits - 1)) for low, high in _NOT_PRINTABLE_ASCII)
+        parts = (
+            _within(ranges, low, min(high, 16**digits - 1)) for low, high in _NOT_PRINTABLE_ASCII
+        )
         if spelled := sum(parts, ()):
             yield ord(letter), ord(letter), (digits, spelled)
 

@@ -45,7 +45,9 @@ def _build(encoding: Encoding, normaliser: Normaliser, lenient: bool) -> Grammar
             gemma = partial(GemmaSpelling, quote=encoding.quote)
             return builder(layout_of("compact"), spelling=gemma, order=str.lower).build([root])[0]
         case XmlArguments():
-            values = builder(flexible, spelling=PythonSpelling if encoding.python_literals else None)
+            values = builder(
+                flexible, spelling=PythonSpelling if encoding.python_literals else None
+            )
             return keyed_arguments(root, values, _elements(encoding))
         case PythonArguments():
             values = builder(flexible, spelling=PythonSpelling)

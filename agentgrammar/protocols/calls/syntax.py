@@ -81,7 +81,7 @@ class TurnSyntax:
     ) -> Grammar:
         """Free text that can't be taken for calls, for thinking or for the end of the turn."""
         banned = [*excludes, *self._framing()]
-        if self._dialect.calls.with_prose:
+        if self._dialect.calls.with_prose or self._channels:
             banned += self.call_markers
         elif self._tags and until is None and max_tokens is None:
             return _text_starting_otherwise(self.call_markers, tuple(banned))
@@ -129,7 +129,10 @@ class TurnSyntax:
             return None
         call = one_of(*self._tags)
         room = None if most is None else most - 1
-        more = repeat(sequence(Marker(calls.separator), call), least - 1, room)
+        # Calls that stand alone take any newlines between them, as they do within prose.
+        is_loose = not calls.begin and not calls.separator.strip("\n")
+        separator = self.gap if is_loose else Marker(calls.separator)
+        more = repeat(sequence(separator, call), least - 1, room)
         return Tag(calls.begin, sequence(call, more), calls.end)
 
 

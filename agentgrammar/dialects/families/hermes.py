@@ -1,7 +1,9 @@
 """Hermes, Qwen2.5 and Qwen3: each call is a JSON object on its own line, in its own tag.
 
-Qwen3 may think first.
+EXAONE 4 leaves out the newlines.
 """
+
+from dataclasses import replace
 
 from agentgrammar.dialects.dialect import CallFormat, Dialect
 
@@ -12,4 +14,12 @@ HERMES = Dialect(
         separator="\n",
     ),
     thinking="optional",
+)
+
+EXAONE = replace(
+    HERMES,
+    name="exaone",
+    calls=CallFormat(
+        call='<tool_call>{"name": "$name", "arguments": $arguments}</tool_call>', separator="\n"
+    ),
 )

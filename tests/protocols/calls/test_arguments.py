@@ -1,0 +1,223 @@
+"""Arguments in every encoding: held to their schema, and converted by it to the same JSON."""
+
+import ast
+import json
+from contextlib import suppress
+
+import pytest
+
+from agentgrammar import GrammarError, Tool
+from agentgrammar.dialects import named_dialect
+from agentgrammar.events import ToolCallDelta
+from agentgrammar.protocols.calls import grammar as call_grammar
+from agentgrammar.protocols.calls import to_json
+from tests.grammar.sampling import byte_engine, seeded
+from tests.grammar.schema.generators import random_schema, random_value
+from tests.grammar.schema.harness import exact, is_valid
+from tests.protocols.calls.reading import arguments_in, calls_grammar, read, same, tool_with, walk
+
+ENCODINGS = [
+    "hermes",
+    "inkling",
+    "qwen3_coder",
+    "glm4_7",
+    "deepseek_v4_1",
+    "gemma4",
+    "lfm2",
+    "lfm2_raw",
+    "olmo3",
+]
+STRING = {"type": "string"}
+TEXTS = ["", " ", "\n", "\n\n  a\n\tb \n", "é🦜\u2028", "'\"\\n\\", "2", "null", "[1]", "<|</<"]
+
+
+def written(dialect, arguments):
+    return named_dialect(dialect).calls.write([("f", arguments)])
+
+
+def as_read(dialect, schema, value):
+    """What comes back of one argument, which is spelled as the dialect writes `value`."""
+    grammar = calls_grammar(dialect, tool_with(v=schema))
+    calls = arguments_in(dialect, grammar, written(dialect, {"v": value}))
+    return calls[0]["v"] if calls else Ellipsis
+
+
+@pytest.mark.parametrize("dialect", ENCODINGS)
+def test_values_come_back_exactly_for_any_chunking(dialect):
+    arguments = {f"s{n}": text for n, text in enumerate(TEXTS)}
+    schemas = dict.fromkeys(arguments, STRING)
+    nested = {"": [], "k y": [TEXTS, {}, None], "é": {"None": True, "z": [False, -1.5e-7, 10**20]}}
+    if dialect == "gemma4":
+        del nested[""]  # its templates would write no key at all
+    arguments |= {"nested": nested, "on": True, "off": None, "count": 3, "share": 3.0}
+    types = {"nested": "object", "on": "boolean", "off": "null", "count": "integer"}
+    schemas |= {key: {"type": types.get(key, "number")} for key in arguments if key not in schemas}
+    grammar, text = calls_grammar(dialect, tool_with(**schemas)), written(dialect, arguments)
+
+    whole = read(dialect, grammar, text)[-1].arguments
+    assert same(json.loads(whole), arguments)
+    for chunk_size in (1, 2, 3, 7):
+        *events, call = read(dialect, grammar, text, chunk_size)
+        deltas = [event.args_delta for event in events if isinstance(event, ToolCallDelta)]
+        assert "".join(deltas) == call.arguments == whole
+
+
+@pytest.mark.parametrize("dialect", ENCODINGS)
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"enum": ["it's", " b\n"]}, ["it's", " b\n"], ["its", "b"]),
+        ({"type": "string", "minLength": 2, "maxLength": 3}, ["\n\\", "é'🦜"], ["\n", "abcd"]),
+        ({"type": "string", "pattern": "^[a-c']+\n$"}, ["a'\n"], ["a", "d\n"]),
+        ({"type": "integer", "maximum": 5}, [5], [6, 1.5, None]),
+        ({"type": "array", "items": {"enum": ["a", None]}}, [["a", None]], [["b"], [True]]),
+        ({"type": "object", "additionalProperties": STRING}, [{"a b": ""}], [{"a": 1}]),
+    ],
+)
+def test_the_schema_is_enforced(dialect, schema, good, bad):
+    assert [as_read(dialect, schema, value) for value in good] == good
+    assert [as_read(dialect, schema, value) for value in bad] == [Ellipsis] * len(bad)
+
+
+@pytest.mark.parametrize("dialect", ["qwen3_coder", "qwen3_6", "glm4_7"])
+@pytest.mark.parametrize("string_first", [True, False])
+@pytest.mark.parametrize(
+    ("other", "text", "value"),
+    [
+        ({"type": "null"}, "null", None),
+        ({"type": "null"}, " null", " null"),
+        ({"type": "null"}, "nullable", "nullable"),
+        ({"type": "integer", "minimum": 10}, "12", 12),
+        ({"type": "integer", "minimum": 10}, "5", "5"),
+        ({"type": "integer"}, "007", "007"),
+        ({"type": "array", "items": STRING}, '["a"]', ["a"]),
+        ({"type": "array", "items": STRING}, "[1]", "[1]"),
+    ],
+)
+def test_raw_text_is_a_string_unless_it_fits_another_type(
+    dialect, string_first, other, text, value
+):
+    options = [STRING, other] if string_first else [other, STRING]
+    assert same(as_read(dialect, {"anyOf": options}, text), value)
+
+
+def test_only_a_template_that_writes_none_gives_it_a_meaning():
+    optional = {"type": ["string", "null"]}
+    assert as_read("qwen3_coder", optional, "None") is None
+    assert as_read("qwen3_6", optional, "None") == "None"
+
+
+@pytest.mark.parametrize("dialect", ["deepseek_v4_1", "gemma4", "lfm2", "lfm2_raw"])
+def test_a_format_that_marks_its_strings_carries_any_of_them(dialect):
+    for value in ("null", None, "2", 2):
+        assert same(as_read(dialect, {}, value), value)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [("qwen3_coder", "a</parameter>b"), ("glm4_7", "</arg_value>"), ("gemma4", 'a<|"|>')],
+)
+def test_a_string_cannot_hold_its_closing_marker(dialect, text):
+    assert as_read(dialect, STRING, text) is Ellipsis
+    with pytest.raises(GrammarError, match=r"tool 'f'.*marker that closes a string"):
+        as_read(dialect, {"const": text}, text)
+
+
+@pytest.mark.parametrize("text", ["it's", "print('a', 'b')", "f('x')", "'", "a', "])
+def test_an_unescaped_quote_stays_in_its_string(text):
+    grammar = calls_grammar("lfm2_raw", tool_with(a=STRING, b=STRING))
+    arguments = {"a": text, "b": text}
+    turn = named_dialect("lfm2_raw").calls.write([("f", arguments)] * 2)
+    assert arguments_in("lfm2_raw", grammar, turn, 1) == [arguments] * 2
+
+
+@pytest.mark.parametrize(
+    "literal",
+    [r"'\x00\u200b\U000e0001\t\"\''", """{'a': ['b', "c'", None], "d": True}"""],
+)
+def test_python_literals_mean_what_they_do_in_python(literal):
+    turn = f"<|tool_call_start|>[f(v={literal})]<|tool_call_end|>"
+    calls = arguments_in("lfm2", calls_grammar("lfm2", tool_with(v={})), turn, 1)
+    assert same(calls, [{"v": ast.literal_eval(literal)}])
+
+
+@pytest.mark.parametrize("dialect", ENCODINGS)
+def test_optional_and_undeclared_arguments(dialect):
+    schema = {"properties": {"a": STRING, "b": STRING}, "additionalProperties": {"type": "integer"}}
+    grammar = calls_grammar(dialect, Tool.from_schema("f", "", schema, lambda **_: ""))
+    for arguments in ({}, {"b": "x"}, {"a": "1", "more": 1}):
+        assert arguments_in(dialect, grammar, written(dialect, arguments)) == [arguments]
+    assert arguments_in(dialect, grammar, written(dialect, {"more": "x"})) is None
+
+
+def random_tools(count):
+    for rng in seeded(count):
+        schema = {"properties": {"v": random_schema(rng, 2)}, "required": ["v"], "type": "object"}
+        schema["additionalProperties"] = False
+        with suppress(GrammarError):
+            yield rng, schema, Tool.from_schema("f", "", schema, lambda v: "")
+
+
+@pytest.mark.parametrize("dialect", ["inkling", "qwen3_coder", "deepseek_v4", "gemma4", "lfm2"])
+def test_whatever_the_masks_allow_converts_to_json_that_fits_the_schema(dialect):
+    checked = 0
+    for rng, schema, tool in random_tools(40):
+        grammar = calls_grammar(dialect, tool)
+        if text := walk(grammar, rng):
+            call = read(dialect, grammar, text, 5)[-1]
+            assert is_valid(exact(json.dumps(schema)), exact(call.arguments)), (schema, text)
+            checked += 1
+    assert checked >= 20
+
+
+@pytest.mark.parametrize("dialect", ["deepseek_v4", "lfm2", "olmo3"])
+def test_an_encoding_takes_just_the_values_that_json_does(dialect):
+    verdicts = set()
+    for rng, schema, tool in random_tools(40):
+        grammar, as_json = calls_grammar(dialect, tool), calls_grammar("hermes", tool)
+        for arguments in ({"v": random_value(rng)} for _ in range(4)):
+            expected = arguments_in("hermes", as_json, written("hermes", arguments))
+            assert same(arguments_in(dialect, grammar, written(dialect, arguments)), expected), (
+                schema
+            )
+            verdicts.add(expected is None)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("dialect", ENCODINGS[1:])
+def test_a_long_argument_streams_and_none_of_it_is_read_twice(dialect, monkeypatch):
+    escaped = []
+    quote = to_json.quote
+    monkeypatch.setattr(to_json, "quote", lambda text: escaped.append(text) or quote(text))
+    value = "a <line> of 'text'\n" * 2000
+    grammar = calls_grammar(dialect, tool_with(v={"type": ["string", "null"]}))
+    _, *deltas, call = read(dialect, grammar, written(dialect, {"v": value}), 64)
+    assert json.loads(call.arguments) == {"v": value}
+    assert max(len(delta.args_delta) for delta in deltas) < 100
+    assert sum(map(len, escaped)) <= len(value) + 1
+    assert value.startswith(deltas[len(deltas) // 2].partial_args["v"])
+
+
+@pytest.mark.parametrize("dialect", ["qwen3_coder", "glm4_7", "gemma4", "olmo3"])
+def test_of_many_tools_only_the_one_called_is_built(dialect, monkeypatch):
+    built = []
+    build = call_grammar.arguments_grammar
+
+    def counting(encoding, schema, lenient):
+        built.append(schema)
+        return build(encoding, schema, lenient=lenient)
+
+    monkeypatch.setattr(call_grammar, "arguments_grammar", counting)
+    tools = [tool_with(f"tool_{n}_", **{f"{dialect}{n}": STRING}) for n in range(500)]
+    text = named_dialect(dialect).calls.write([("tool_77_", {f"{dialect}77": "x"})])
+    for _ in range(2):
+        grammar = calls_grammar(dialect, *tools)
+        assert byte_engine().compile(grammar).matcher().accept_text(text)
+        assert arguments_in(dialect, grammar, text) == [{f"{dialect}77": "x"}]
+    assert len(built) == 1
+
+
+def test_one_name_may_start_another():
+    grammar = calls_grammar("glm4_7", tool_with("get"), tool_with("get_all"))
+    calls = read("glm4_7", grammar, "<tool_call>get_all</tool_call><tool_call>get</tool_call>", 1)
+    assert [call.tool_name for call in calls if hasattr(call, "arguments")] == ["get_all", "get"]
