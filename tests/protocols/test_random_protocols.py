@@ -67,7 +67,7 @@ async def turn_of(agent, text, **options):
 @pytest.mark.parametrize("seed", range(24 * SCALE))
 async def test_a_turn_that_the_grammar_allows_is_valid_for_any_chunking(seed):
     agent, protocol, choice = random_agent(seed)
-    dialect = ["hermes", "smollm", "harmony", "glm4_7"][seed % 4]
+    dialect = ["hermes", "smollm", "muse", "glm4_7"][seed % 4]
     grammar = (await first_turn(agent, "Go.", model=ScriptedModel([], dialect=dialect))).grammar
     check_invariants(grammar)
     for text in walks(grammar, 4, patience=3000):
