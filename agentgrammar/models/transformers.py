@@ -6,17 +6,16 @@ run needn't wait for a forward pass. The runtime itself is in `local`.
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any, Final
 from weakref import WeakValueDictionary
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from agentgrammar.checks import check_count
-from agentgrammar.dialects import named_dialect
+from agentgrammar.dialects import Dialect, named_dialect
 from agentgrammar.engine import Engine, Vocabulary
 from agentgrammar.errors import ModelError, UserError
 from agentgrammar.grammar import Grammar
@@ -55,7 +54,7 @@ class TransformersModel(Model):
         model: str | os.PathLike[str] | PreTrainedModel,
         *,
         tokenizer: PreTrainedTokenizerBase | None = None,
-        dialect: str | None = None,
+        dialect: str | Dialect | None = None,
         max_batch_size: int = _DEFAULT_BATCH_SIZE,
         kv_cache_bytes: int = _DEFAULT_KV_CACHE_BYTES,
         chat_template_kwargs: Mapping[str, Any] | None = None,
@@ -110,9 +109,12 @@ class TransformersModel(Model):
     ) -> AsyncGenerator[Step, None]:
         wanted = settings.max_tokens or self._generation_config.max_new_tokens or DEFAULT_MAX_TOKENS
         room = self._context_length and self._context_length - len(prompt.tokens)
-        sampler = Sampler(settings, self._generation_config)
         limit = tightest(wanted, room, budget)
-        start = partial(Decoding, self.engine, prompt.tokens, grammar, sampler, limit)
+
+        def start(report: Callable[[Step], None]) -> Decoding:
+            sampler = Sampler(settings, self._generation_config)
+            return Decoding(self.engine, prompt.tokens, grammar, sampler, limit, report)
+
         return self._scheduler.steps(start)
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """Tiny random models, and ways to drive a `TransformersModel` beneath the agent."""
 
+import asyncio
 from contextlib import aclosing, contextmanager
-from functools import cache
+from functools import cache, partial
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -15,6 +16,9 @@ from agentgrammar.models.base import Prompt
 from tests.scripts import tokenizer_with
 
 LETTERS = regex("[a-z]{12}")
+RULES = "Answer with care, and never guess what you can look up in the archive. "
+PROMPTS = ["Hi", RULES + "Why?", RULES + "What is the time?", RULES[:30] + "and wit."]
+PATTERNS = ["????????", "??, so then ???", "first ?? and ???!", "???-???-???"]
 
 
 def tiny_network(architecture="llama", tokenizer=None, **options):
@@ -81,6 +85,18 @@ def write_plainly(network, prompt, pattern="?" * 12):
             wanted = tokenizer.decode(letters[best])
         text += wanted
     return text
+
+
+async def check_against_the_plain_path(network):
+    """Returns the timings of two rounds of concurrent turns, the second continuing the first."""
+    prompts = PROMPTS
+    grammars = [regex(pattern.replace("?", "[a-z]")) for pattern in PATTERNS]
+    with byte_model(network, max_batch_size=3) as model:
+        for _ in range(2):
+            texts = await asyncio.gather(*map(partial(write, model), prompts, grammars))
+            assert texts == list(map(partial(write_plainly, network), prompts, PATTERNS))
+            prompts = [f"{prompt}{text} More!" for prompt, text in zip(prompts, texts, strict=True)]
+        return model.timings()
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import torch
 from agentgrammar.engine import Engine
 from agentgrammar.errors import ModelError
 from agentgrammar.models.local.decoding import Decoding
-from agentgrammar.models.local.device import staging, upload
+from agentgrammar.models.local.device import is_out_of_memory, staging, upload
 from agentgrammar.models.local.network import Context, Network, PackedNetwork
 from agentgrammar.models.local.prefix_cache import PrefixCache
 from agentgrammar.models.local.sampling import NO_TOKEN, masked
@@ -155,14 +155,6 @@ class Batcher:
         held = self._prefixes.held_bytes
         self._prefixes.clear()
         return held > 0
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA's allocator has an error class. The CPU's and MPS's raise `RuntimeError`."""
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
-    )
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agentgrammar.errors import UserError
+from agentgrammar.models.local.device import is_out_of_memory
 
 # The options that say where files come from, which the tokenizer must share.
 _SOURCE_OPTIONS = (
@@ -32,11 +33,21 @@ def load_tokenizer(source: str, options: Mapping[str, Any]) -> Any:
 
 
 def load_model(source: str, options: Mapping[str, Any]) -> Any:
-    defaults = {"device_map": "auto"}
+    options = {"device_map": "auto", **options}
     if "torch_dtype" not in options:
-        # Most CPUs emulate half precision, at several times the cost.
-        defaults["dtype"] = "auto" if torch.accelerator.is_available() else "float32"
-    return _load(AutoModelForCausalLM, source, {**defaults, **options})
+        options.setdefault("dtype", default_dtype(options["device_map"]))
+    return _load(AutoModelForCausalLM, source, options)
+
+
+def default_dtype(device_map: object) -> str:
+    """`"auto"` is the checkpoint's own."""
+    places = device_map.values() if isinstance(device_map, Mapping) else [device_map]
+    on_host = all(place is None or str(place) in ("cpu", "disk") for place in places)
+    if on_host or not torch.accelerator.is_available():
+        return "float32"  # most CPUs emulate half precision, and read prompts 8 times as slowly
+    if torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return "float16"
+    return "auto"
 
 
 def _load(auto_class: Any, source: str, options: Mapping[str, Any]) -> Any:
@@ -46,4 +57,11 @@ def _load(auto_class: Any, source: str, options: Mapping[str, Any]) -> Any:
         raise UserError(
             f"can't load the model {source!r}. It should be the id of a language model on the "
             f"Hugging Face Hub, or a folder that holds one. transformers says: {error}"
+        ) from error
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"the model {source!r} doesn't fit in memory; try a smaller dtype, a "
+            f"quantization_config or max_memory ({error})"
         ) from error

@@ -15,7 +15,7 @@ import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from agentgrammar.models.local import attention
-from agentgrammar.models.local.device import upload_integers
+from agentgrammar.models.local.device import input_device, upload_integers
 from agentgrammar.models.local.kv_cache import KVCache
 
 _PROBE: Final = (11, 7, 23, 5, 17, 3)
@@ -43,6 +43,7 @@ class SerialNetwork:
 
     def __init__(self, model: Any, *, jumps: bool) -> None:
         self._model = model
+        self._device = input_device(model)
         accepted = inspect.signature(model.forward).parameters
         names = (name for name in ("cache", "cache_params") if name in accepted)
         self._cache_name = next(names, "past_key_values")
@@ -56,7 +57,7 @@ class SerialNetwork:
         size = count if self._jumps or not context.read else 1
         for _ in range(count // size):
             tokens = context.tokens[context.read : context.read + size]
-            input_ids = upload_integers(tokens, self._model.device)[None]
+            input_ids = upload_integers(tokens, self._device)[None]
             options = {**self._options, self._cache_name: context.cache}
             output = self._model(input_ids=input_ids, use_cache=True, **options)
             context.cache = output[self._cache_name]
@@ -68,7 +69,10 @@ class SerialNetwork:
 class PackedNetwork:
     def __init__(self, model: Any, windows: Sequence[int | None]) -> None:
         self._model = model
+        self._device = input_device(model)
         self._windows = windows
+        # Split over devices, a model ends on one that only an index on the host is sure to fit.
+        self._is_split = len(set(getattr(model, "hf_device_map", {}).values())) > 1
 
     def new_cache(self, context: Context) -> KVCache:
         return KVCache(len(self._windows), len(context.tokens))
@@ -81,7 +85,7 @@ class PackedNetwork:
             tokens += context.tokens[context.read : context.read + count]
             positions += range(context.read, context.read + count)
         lasts = [end - 1 for end in accumulate(counts)]
-        inputs = upload_integers([*tokens, *positions, *lasts], self._model.device)
+        inputs = upload_integers([*tokens, *positions, *lasts], self._device)
         input_ids, position_ids, kept = inputs.split_with_sizes([len(tokens)] * 2 + [len(lasts)])
         try:
             with attention.packed([each.cache for each in contexts], counts, self._windows):
@@ -90,7 +94,7 @@ class PackedNetwork:
                     position_ids=position_ids[None],
                     # With none, transformers waits for the device to learn where turns begin.
                     attention_mask=torch.ones_like(input_ids[None], dtype=torch.bool),
-                    logits_to_keep=kept,
+                    logits_to_keep=torch.tensor(lasts) if self._is_split else kept,
                     use_cache=False,
                 )
         except Exception:

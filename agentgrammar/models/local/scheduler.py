@@ -14,8 +14,9 @@ from typing import Final
 
 from agentgrammar.errors import AgentGrammarError, ModelError, UserError
 from agentgrammar.models.base import Step
-from agentgrammar.models.local.batch import Batcher, is_out_of_memory
+from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
+from agentgrammar.models.local.device import is_out_of_memory
 
 STEPS_AHEAD: Final = 4
 """How far a turn may get ahead of its consumer. At 1, a slow wake-up would cost it a batch."""

@@ -10,9 +10,13 @@ from agentgrammar.grammar import regex
 from agentgrammar.models import TransformersModel
 from agentgrammar.models.local.batch import PROMPT_TOKENS_A_PASS
 from tests.models.networks import (
+    PATTERNS,
+    PROMPTS,
+    RULES,
     before_each_pass,
     byte_model,
     byte_network,
+    check_against_the_plain_path,
     steps_of,
     tiny_network,
     write,
@@ -38,25 +42,6 @@ SERIAL = {
         {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
     ),
 }
-RULES = "Answer with care, and never guess what you can look up in the archive. "
-PROMPTS = ["Hi", RULES + "Why?", RULES + "What is the time?", RULES[:30] + "and wit."]
-PATTERNS = ["????????", "??, so then ???", "first ?? and ???.", "???-???-???"]
-
-
-def grammar_of(pattern):
-    return regex(pattern.replace(".", r"\.").replace("?", "[a-z]"))
-
-
-async def check_against_the_plain_path(network):
-    """Returns the timings of two rounds of concurrent turns, the second continuing the first."""
-    prompts = PROMPTS
-    with byte_model(network, max_batch_size=3) as model:
-        for _ in range(2):
-            cases = list(zip(prompts, PATTERNS, strict=True))
-            texts = await asyncio.gather(*(write(model, p, grammar_of(g)) for p, g in cases))
-            assert texts == [write_plainly(network, *case) for case in cases]
-            prompts = [f"{prompt}{text} More!" for prompt, text in zip(prompts, texts, strict=True)]
-        return model.timings()
 
 
 @pytest.mark.parametrize("name", PACKED)
