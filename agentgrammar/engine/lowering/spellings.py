@@ -14,6 +14,7 @@ Tree = tuple[tuple[int, int, "int | Tree"], ...]
 Ranges = tuple[tuple[int, int, int | Tree], ...]
 """The same shape as a tree, over code points or a part of their bits."""
 
+_MOST_REMEMBERED_RANGES: Final = 1000  # more than any Unicode class has
 _SHORT_ESCAPES: Final = {
     ord(char): ord(letter) for char, letter in zip('"\\\b\f\n\r\t', '"\\bfnrt', strict=True)
 }
@@ -28,8 +29,13 @@ _UTF8_FORMS: Final = (
 )
 
 
-@lru_cache(maxsize=1024)
 def spell(ranges: Ranges, encoding: Encoding) -> Tree:
+    remembered = len(ranges) <= _MOST_REMEMBERED_RANGES
+    return (_spell if remembered else _spell.__wrapped__)(ranges, encoding)
+
+
+@lru_cache(maxsize=256)
+def _spell(ranges: Ranges, encoding: Encoding) -> Tree:
     if encoding == "text":
         return _utf8(ranges)
     tree = _utf8(_clip(ranges, *_UNESCAPED))
@@ -88,20 +94,21 @@ def _digits(
 
 def _leading_digits(ranges: Ranges, unit: int) -> list[tuple[int, int, Ranges]]:
     """Divide by `unit`: runs of quotients, each with the remainders that they all have."""
-    runs: list[tuple[int, int, Ranges]] = []
+    runs: list[tuple[int, int, list[tuple[int, int, int | Tree]]]] = []
     for first, last, end in ranges:
         while first <= last:
             digit, low = divmod(first, unit)
             whole = 0 if low else (last + 1 - first) // unit
             if whole:
-                runs.append((digit, digit + whole - 1, ((0, unit - 1, end),)))
+                runs.append((digit, digit + whole - 1, [(0, unit - 1, end)]))
                 first += whole * unit
                 continue
             high = min(last - digit * unit, unit - 1)
-            earlier = runs.pop()[2] if runs and runs[-1][0] == digit else ()
-            runs.append((digit, digit, (*earlier, (low, high, end))))
+            if not runs or runs[-1][0] != digit:
+                runs.append((digit, digit, []))
+            runs[-1][2].append((low, high, end))
             first += high + 1 - low
-    return runs
+    return [(low, high, tuple(rest)) for low, high, rest in runs]
 
 
 def _continuation_bytes(low: int, high: int) -> list[tuple[int, int]]:
