@@ -79,7 +79,7 @@ class Agent(Generic[Deps, Output]):
         self._deps_type = deps_type
         self._settings = _checked(model_settings, ModelSettings, "model_settings")
         self._retries = retries
-        check_tool_choice(self._settings, self._toolbox)
+        self._check_tool_choice(self._settings)
         self._loaded: dict[str, Model] = {}
         self._loading = threading.Lock()
 
@@ -208,7 +208,7 @@ class Agent(Generic[Deps, Output]):
         if deps is None and not _allows_none(self._deps_type):
             raise UserError(f"the agent's deps_type is {self._deps_type!r}, so a run needs deps=")
         settings = merged(self._settings, _checked(model_settings, ModelSettings, "model_settings"))
-        check_tool_choice(settings, self._toolbox)
+        self._check_tool_choice(settings)
         limits = _checked(usage_limits, UsageLimits, "usage_limits")
         return Run(
             get_model=partial(self._load_off_loop, self._source(model)),
@@ -220,6 +220,10 @@ class Agent(Generic[Deps, Output]):
             deps=deps,
             transcript=transcript,
         )
+
+    def _check_tool_choice(self, settings: ModelSettings) -> None:
+        if not self._toolbox.toolsets:  # or else the run checks, once it knows their tools
+            check_tool_choice(settings, self._toolbox.declared)
 
     def _source(self, override: ModelSource | None) -> Model | str:
         return self._model if override is None else _checked_model(override)

@@ -12,15 +12,11 @@ from agentgrammar.errors import AgentRunError, UsageLimitExceeded, UserError
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS, ModelSettings
 from agentgrammar.tools import Tool
-from agentgrammar.tools.toolbox import Toolbox
 from agentgrammar.usage import Usage, UsageLimits
 
 
-def check_tool_choice(settings: ModelSettings, toolbox: Toolbox) -> None:
-    """As far as can be told before a run. A tool set may bring any tool."""
-    choice, tools = settings.tool_choice, toolbox.declared
-    if toolbox.toolsets:
-        return
+def check_tool_choice(settings: ModelSettings, tools: Mapping[str, Tool]) -> None:
+    choice = settings.tool_choice
     if choice == "required" and not tools:
         raise UserError("tool_choice is 'required', but the agent has no tools")
     if isinstance(choice, list | tuple) and (unknown := [n for n in choice if n not in tools]):

@@ -15,7 +15,7 @@ from agentgrammar.agent import tracing
 from agentgrammar.agent.approval import Approver
 from agentgrammar.agent.calls import TurnCalls
 from agentgrammar.agent.preparation import PreparedTurn, Preparer
-from agentgrammar.agent.rules import Rules
+from agentgrammar.agent.rules import Rules, check_tool_choice
 from agentgrammar.agent.transcript import Transcript
 from agentgrammar.context import RunContext
 from agentgrammar.errors import AgentRunError, ApprovalRequired, OutputTruncated
@@ -85,6 +85,8 @@ class Run:
 
     async def _prepare(self, tools: OpenToolbox) -> PreparedTurn:
         model = await self.get_model()
+        if self.toolbox.toolsets and self.settings.tool_choice and not self.usage.turns:
+            check_tool_choice(self.settings, await tools.all())
         choices = TurnChoices(self._context())
         offer = self.rules.offer(await tools.offer(choices), self.usage)
         return await self.preparer.prepare(model, offer, choices, self.settings)

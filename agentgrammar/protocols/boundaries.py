@@ -91,9 +91,8 @@ class _Boundaries:
                 openings = (one for one in follow + rivals if one.starts not in (_THINKING, _CALLS))
                 self.excludes[part] = tuple(s for one in openings for s in one.starts or () if s)
             case _ if content and content.is_open_ended:
-                for later in follow:
-                    if later.is_bare:
-                        raise _ambiguity(part.field, later.field, "nothing marks where one ends")
+                if bare := [opening.field for opening in follow if opening.is_bare]:
+                    raise _ambiguity(part.field, bare[0], "nothing marks where one ends")
 
     def _next(self, part: Part, follow: _Openings) -> _Openings:
         """What may be written where `part` starts."""
