@@ -22,8 +22,12 @@ CALL_THREAD: Final = "agentgrammar-call"
 
 async def call(function: Callable[[], Any]) -> Any:
     """The result of a function that may be sync or async."""
-    result = function() if inspect.iscoroutinefunction(function) else await in_thread(function)
-    return await result if inspect.isawaitable(result) else result
+    try:
+        result = function() if inspect.iscoroutinefunction(function) else await in_thread(function)
+        return await result if inspect.isawaitable(result) else result
+    except SystemExit as error:
+        # As argparse raises on bad arguments. It would stop the loop, and every other run with it.
+        raise RuntimeError(f"it tried to exit the process, with {error.code!r}") from error
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -16,6 +16,7 @@ from typing_extensions import TypedDict
 
 from agentgrammar import (
     Agent,
+    AgentRunError,
     ModelError,
     RunContext,
     Tool,
@@ -165,6 +166,14 @@ async def test_what_a_partial_fixes_is_hidden_from_the_model():
     fixed = tool(functools.partial(read, root="srv"))
     assert list(fixed.parameters["properties"]) == ["path"]
     assert (await result_of(fixed, call("read", path="a"))).content == "srv/a"
+
+
+async def test_a_tool_that_exits_ends_its_run_and_not_the_event_loop():
+    def leave():
+        raise SystemExit(2)
+
+    with pytest.raises(AgentRunError, match=r"tool 'leave' failed.*tried to exit"):
+        await result_of(leave, call("leave"))
 
 
 class Inner(BaseModel):
