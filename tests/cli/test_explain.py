@@ -1,0 +1,50 @@
+"""`agentgrammar explain` shows the turn that a run would start with."""
+
+import sys
+
+from agentgrammar.grammar import ebnf
+from tests.reference import matches
+from tests.scripts import call
+
+SHOP = """
+    def tag(ids: set[int], label: Annotated[str, Choices(lambda ctx: ctx.deps, show=2)]):
+        '''Tag [bold]items.'''
+
+    @tool(enabled=False)
+    def hidden(): ...
+
+    few, many = ["new", "old", "sold"], [f"{n}-{n * n}" for n in range(1000)]
+    model = ScriptedModel(["Hi."])
+    agent = Agent(model, tools=[tag, hidden], model_settings=ModelSettings(thinking_tokens=20))
+"""
+
+
+def between(text, start, end):
+    return text.partition(start)[2].partition(end)[0]
+
+
+def test_it_shows_the_real_prompt_and_grammar_and_what_is_left_to_check(cli, app_py):
+    app_py(SHOP)
+    result = cli("explain", "app.py", "Tag it.", "--deps", "app.py:few")
+    assert result.exit_code == 0
+    assert "dialect   hermes\ntools     tag\n" in result.stdout
+    assert sys.modules["app"].model.prompts == []
+
+    grammar = ebnf(between(result.stdout, "Grammar (GBNF)\n", "\nNot enforced"))
+    assert matches(grammar, call("tag", ids=[1], label="sold"))
+    assert not matches(grammar, call("tag", ids=[1], label="lost"))
+    assert "budget of 20 tokens" in result.stdout
+    assert "tool tag: #/properties/ids/uniqueItems" in result.stdout.partition("Not enforced")[2]
+
+    app_py(SHOP)
+    cli("run", "app.py", "Tag it.", "--deps", "app.py:few")
+    assert sys.modules["app"].model.prompts == [between(result.stdout, "tokens)\n", "\nGrammar")]
+
+
+def test_a_long_grammar_is_shortened_unless_it_is_asked_for_whole(cli, app_py):
+    outputs = []
+    for option in ([], ["--full"]):
+        app_py(SHOP)
+        outputs.append(cli("explain", "app.py", "--deps", "app.py:many", *option).stdout)
+    assert ["Shortened" in output for output in outputs] == [True, False]
+    assert len(outputs[0]) < len(outputs[1]) / 2
