@@ -4,12 +4,13 @@ The template is probed once, here, so one that can't work fails before any run.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from agentgrammar.dialects import Dialect
-from agentgrammar.dialects.detection import Entry, fit_dialect
+from agentgrammar.dialects.detection import Entry, Support, fit_dialect
 from agentgrammar.errors import ModelError, UserError
 from agentgrammar.models.base import Chat, Prompt
 from agentgrammar.models.conversation import lay_out
@@ -49,7 +50,16 @@ class ChatTemplate:
         self.encoder = PromptEncoder(backend, also=_sought_by_templates(self.dialect))
 
     def encode(self, chat: Chat) -> Prompt:
-        messages, tools = lay_out(chat, self.dialect, self.encoder.shield, self._support)
+        try:
+            return self._encode(chat, self._support)
+        except ModelError:
+            if not (chat.tools and self._support.tools):
+                raise
+        # A template may fail on a schema that its authors never thought of.
+        return self._encode(chat, replace(self._support, tools=False))
+
+    def _encode(self, chat: Chat, support: Support) -> Prompt:
+        messages, tools = lay_out(chat, self.dialect, self.encoder.shield, support)
         return self.encoder.encode(self._render(messages, tools))
 
     def _render(self, messages: list[Entry], tools: list[Entry]) -> str:

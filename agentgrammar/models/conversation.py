@@ -54,7 +54,7 @@ def lay_out(
     system = [shield(chat.instructions), *(shield(message.content) for message in imported)]
     tools = []
     if support.tools:
-        shown = chat.tools if support.definitions else map(_without_references, chat.tools)
+        shown = chat.tools if support.definitions else map(_spelled_out, chat.tools)
         tools = [{"type": "function", "function": _shielded(tool, shield)} for tool in shown]
     elif chat.tools:
         example = dialect.calls.write([("func_name", {"argument": "value"})])
@@ -178,8 +178,12 @@ def _one_call_each(messages: Sequence[Message]) -> Iterator[Message]:
         yield message
 
 
-def _without_references(tool: Entry) -> Entry:
-    """Copies each definition to where it is used. One that is recursive stays a reference."""
+def _spelled_out(tool: Entry) -> Entry:
+    """For a template that rewrites a schema in its own notation, and knows only part of it.
+
+    Each definition is copied to where it is used, unless that would recurse. The default of a
+    choice becomes a string, which is all that gpt-oss can print there.
+    """
     definitions = {f"#/$defs/{k}": v for k, v in tool["parameters"].get("$defs", {}).items()}
     inlined = count()
 
@@ -193,9 +197,12 @@ def _without_references(tool: Entry) -> Entry:
         if known and reference not in within and next(inlined) < _MAX_INLINED:
             siblings = {key: value for key, value in node.items() if key != "$ref"}
             return inline(definitions[node["$ref"]] | siblings, (*within, node["$ref"]))
+        is_choice = isinstance(node.get("enum", node.get("oneOf")), list)
+        if is_choice and not isinstance(node.get("default", ""), str):
+            node = node | {"default": json.dumps(node["default"], ensure_ascii=False)}
         return {k: v if k == "$defs" else inline(v, within) for k, v in node.items()}
 
-    return tool | {"parameters": inline(tool["parameters"], ())} if definitions else tool
+    return tool | {"parameters": inline(tool["parameters"], ())}
 
 
 def _shielded(value: Any, shield: Shield) -> Any:

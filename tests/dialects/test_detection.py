@@ -1,11 +1,12 @@
 """What probing a chat template finds out: the dialect, the thinking, and what it can write."""
 
 import json
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
 
-from agentgrammar import Agent, ModelError, UserError
+from agentgrammar import Agent, ModelError, Tool, UserError
 from agentgrammar.dialects import named_dialect
 from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage, UserMessage
 from agentgrammar.models import ScriptedModel
@@ -144,11 +145,22 @@ class Tree(BaseModel):
     branches: list["Tree"]
 
 
-@pytest.mark.parametrize("template", ["gemma4", "gptoss"])
-def test_a_template_that_drops_definitions_gets_them_inline(template):
-    def plant(tree: Tree) -> None: ...
-
+def first_prompt(template, tool):
     model = ScriptedModel([], tokenizer=with_template(template))
     with pytest.raises(ModelError, match="the script has 0"):
-        Agent(model, tools=[plant]).run_sync("Go.")
-    assert "leaf_colour" in model.prompts[0]
+        Agent(model, tools=[tool]).run_sync("Go.")
+    return model.prompts[0]
+
+
+@pytest.mark.parametrize("template", ["gemma4", "gptoss"])
+def test_a_template_with_a_notation_of_its_own_shows_the_whole_schema(template):
+    def plant(tree: Tree, depth: Literal[1, 2] = 1) -> None: ...
+
+    prompt = first_prompt(template, plant)
+    assert "leaf_colour" in prompt
+    assert '"parameters"' not in prompt
+
+
+def test_a_schema_that_the_template_fails_on_is_shown_as_text():
+    anything = Tool.from_schema("f", "", {"properties": {"a": True}}, lambda a: "")
+    assert '"properties": {"a": true}' in first_prompt("qwen3_coder_v2", anything)

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Final
 
 from agentgrammar.grammar.arguments.strings import (
+    counted_language,
     python_spellings,
     raw_string,
     single_quoted,
@@ -119,9 +120,9 @@ class PythonSpelling(Spelling):
         strings = self._builder.strings
         if case.values is not None:
             return texts(one for text in strings.listed(case) for one in python_spellings(text))
-        as_json, language = strings.grammar(case), strings.language(case)
+        as_json, language = strings.grammar(case), counted_language(case, self._builder)
         with self._builder.budget.metered():
-            return either([as_json, single_quoted(language, case)])
+            return either([as_json, single_quoted(*language)])
 
     def words(self, words: Iterable[str]) -> Grammar:
         return texts(one for word in words for one in (word, PYTHON_WORDS[word]))

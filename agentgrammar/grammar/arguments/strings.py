@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Final
 
+from agentgrammar.errors import LimitError
 from agentgrammar.grammar.automaton import Automaton, Edge
 from agentgrammar.grammar.builders import sequence
-from agentgrammar.grammar.nodes import Chars, Grammar
+from agentgrammar.grammar.nodes import NOTHING, Chars, Grammar
 from agentgrammar.grammar.regular import accepts, chars, intersect
 from agentgrammar.grammar.regular.free_text import text_without
 from agentgrammar.grammar.schema.build import Builder
-from agentgrammar.grammar.schema.cases import StringCase
+from agentgrammar.grammar.schema.cases import Gap, StringCase
 from agentgrammar.grammar.schema.layout import quote, texts
 
 ESCAPES: Final = {"\\": "\\", "'": "'", '"': '"', "n": "\n", "r": "\r", "t": "\t"}
@@ -19,6 +20,7 @@ ESCAPES: Final = {"\\": "\\", "'": "'", '"': '"', "n": "\n", "r": "\r", "t": "\t
 HEX_ESCAPES: Final = {"x": 2, "u": 4, "U": 8}
 """How many digits follow each letter."""
 
+_MOST_ESCAPED_STATES: Final = 1000
 _NOT_PRINTABLE_ASCII: Final = ((0, 0x1F), (0x7F, 0x10FFFF))
 _LEAST_ESCAPED: Final = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 
@@ -38,9 +40,24 @@ def raw_string(case: StringCase, builder: Builder, writable: Automaton | None) -
     """The strings of `case` that are `writable`, with no quotes and no escapes."""
     if case.values is not None:
         return texts(text for text in builder.strings.listed(case) if accepts(writable, text))
-    language = builder.strings.language(case)
-    with builder.budget.metered():
-        return chars(intersect(language, writable), "text", case.min, case.max)
+    language, lengths = counted_language(case, builder)
+    try:
+        with builder.budget.metered():
+            return chars(intersect(language, writable), "text", lengths.min, lengths.max)
+    except LimitError as error:
+        if not (patterns := (*case.matched, *case.unmatched)):
+            raise
+        for pattern in patterns:
+            builder.relax(Gap(pattern.place, str(error), is_limit=True))
+    return raw_string(case._replace(matched=(), unmatched=()), builder, writable)
+
+
+def counted_language(case: StringCase, builder: Builder) -> tuple[Automaton | None, StringCase]:
+    """One automaton and bounds on its length, which take over a count such as `.{1,5000}`."""
+    leaf = builder.strings.contents(case, "text")
+    if isinstance(leaf, Chars) and all(edge[3] for row in leaf.automaton.edges for edge in row):
+        return leaf.automaton, StringCase(leaf.min, leaf.max)
+    return builder.strings.language(case), case
 
 
 def python_spellings(text: str) -> set[str]:
@@ -48,7 +65,12 @@ def python_spellings(text: str) -> set[str]:
 
 
 def single_quoted(language: Automaton | None, lengths: StringCase) -> Grammar:
-    """An escape counts as one character. A newline may also be written as it is."""
+    """An escape counts as one character. A newline may also be written as it is.
+
+    A vast automaton gets `NOTHING`, and is left to double quotes.
+    """
+    if language and len(language.edges) > _MOST_ESCAPED_STATES:
+        return NOTHING
     plain = chars(language, "text", lengths.min, lengths.max)
     if isinstance(plain, Chars):
         plain = Chars(_with_escapes(plain.automaton), "text", plain.min, plain.max)

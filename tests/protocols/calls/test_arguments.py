@@ -3,10 +3,12 @@
 import ast
 import json
 from contextlib import suppress
+from typing import Annotated
 
 import pytest
+from pydantic import Field
 
-from agentgrammar import GrammarError, Tool
+from agentgrammar import GrammarError, Tool, tool
 from agentgrammar.dialects import named_dialect
 from agentgrammar.events import ToolCallDelta
 from agentgrammar.protocols.calls import grammar as call_grammar
@@ -69,6 +71,7 @@ def test_values_come_back_exactly_for_any_chunking(dialect):
         ({"enum": ["it's", " b\n"]}, ["it's", " b\n"], ["its", "b"]),
         ({"type": "string", "minLength": 2, "maxLength": 3}, ["\n\\", "é'🦜"], ["\n", "abcd"]),
         ({"type": "string", "pattern": "^[a-c']+\n$"}, ["a'\n"], ["a", "d\n"]),
+        ({"type": "string", "pattern": "^.{2,5000}$"}, ["a" * 5000], ["a", "a" * 5001]),
         ({"type": "integer", "maximum": 5}, [5], [6, 1.5, None]),
         ({"type": "array", "items": {"enum": ["a", None]}}, [["a", None]], [["b"], [True]]),
         ({"type": "object", "additionalProperties": STRING}, [{"a b": ""}], [{"a": 1}]),
@@ -99,6 +102,17 @@ def test_raw_text_is_a_string_unless_it_fits_another_type(
 ):
     options = [STRING, other] if string_first else [other, STRING]
     assert same(as_read(dialect, {"anyOf": options}, text), value)
+
+
+def test_a_pattern_too_large_for_raw_text_is_left_to_pydantic_or_refused():
+    pattern = "^[^-]{1,2000}-[^-]{0,2000}$"
+
+    def f(v: Annotated[str, Field(pattern=pattern)]) -> None: ...
+
+    text = written("qwen3_6", {"v": "a-"})
+    assert arguments_in("qwen3_6", calls_grammar("qwen3_6", tool(f)), text) == [{"v": "a-"}]
+    with pytest.raises(GrammarError, match="tool 'f'"):
+        as_read("qwen3_6", {"type": "string", "pattern": pattern}, "a-")
 
 
 def test_only_a_template_that_writes_none_gives_it_a_meaning():
@@ -161,8 +175,8 @@ def random_tools(count):
 @pytest.mark.parametrize("dialect", ["inkling", "qwen3_coder", "deepseek_v4", "gemma4", "lfm2"])
 def test_whatever_the_masks_allow_converts_to_json_that_fits_the_schema(dialect):
     checked = 0
-    for rng, schema, tool in random_tools(40):
-        grammar = calls_grammar(dialect, tool)
+    for rng, schema, offered in random_tools(40):
+        grammar = calls_grammar(dialect, offered)
         if text := walk(grammar, rng):
             call = read(dialect, grammar, text, 5)[-1]
             assert is_valid(exact(json.dumps(schema)), exact(call.arguments)), (schema, text)
@@ -173,8 +187,8 @@ def test_whatever_the_masks_allow_converts_to_json_that_fits_the_schema(dialect)
 @pytest.mark.parametrize("dialect", ["deepseek_v4", "lfm2", "olmo3"])
 def test_an_encoding_takes_just_the_values_that_json_does(dialect):
     verdicts = set()
-    for rng, schema, tool in random_tools(40):
-        grammar, as_json = calls_grammar(dialect, tool), calls_grammar("hermes", tool)
+    for rng, schema, offered in random_tools(40):
+        grammar, as_json = calls_grammar(dialect, offered), calls_grammar("hermes", offered)
         for arguments in ({"v": random_value(rng)} for _ in range(4)):
             expected = arguments_in("hermes", as_json, written("hermes", arguments))
             assert same(arguments_in(dialect, grammar, written(dialect, arguments)), expected), (
