@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
@@ -17,6 +18,7 @@ from agentgrammar.dialects import (
 )
 from agentgrammar.dialects.families import DIALECTS
 from agentgrammar.models import ScriptedModel
+from agentgrammar.protocols import Answer, Tag, Think, ToolCall
 from tests.dialects.templates import template_writing, with_template
 
 JSON = '{"city": "Paris", "n": 2}'
@@ -116,6 +118,25 @@ def test_every_dialect_calls_and_gives_a_typed_answer(dialect):
 def test_a_template_in_the_manner_of_a_family_is_recognised(name, call, begin, end):
     tokenizer = with_template(template_writing(call, begin, end))
     assert ScriptedModel([], tokenizer=tokenizer).dialect.name == name
+
+
+class PlanThenAct(BaseModel):
+    thinking: Annotated[str, Think()]
+    plan: Annotated[str, Tag("<plan>", "</plan>")]
+    action: list[ToolCall] | Answer
+
+
+@pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
+def test_one_protocol_runs_in_every_dialect(dialect):
+    plan = "<plan>Ask.</plan>"
+    if channels := dialect.channels:
+        plan = channels.prose + plan + channels.end + channels.start
+    opening = f"{dialect.think_begin}Hm.{dialect.think_end}{plan}"
+    actions = [dialect.calls.write([("f", {"city": "Paris", "n": 2})]), answer(dialect, "Done.")]
+    model = ScriptedModel([opening + action for action in actions], dialect=dialect)
+    first, last = Agent(model, tools=[f], protocol=PlanThenAct).run_sync("Go.").turns
+    assert (first.thinking, first.plan, first.action[0].args.n) == ("Hm.", "Ask.", 2)
+    assert last.action.value == "Done."
 
 
 def test_harmony_has_a_channel_for_each_part():

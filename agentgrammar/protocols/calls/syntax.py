@@ -39,8 +39,6 @@ class TurnSyntax:
         self.gap: Final = EMPTY if channels else _NEWLINES
         """What may come between two parts, unless one is free text that takes in the newlines."""
         self.thinking_markers: Final = (dialect.think_begin.strip(), dialect.think_end.strip())
-        self.call_markers: Final = () if channels else dialect.calls.triggers
-        """What calls open with. With channels, calls can't start inside another part."""
 
     def thinking(self, body: Grammar, *, first: bool = True) -> Grammar:
         """Free text in `body` ends at the closing marker. `first`: nothing precedes it."""
@@ -72,22 +70,14 @@ class TurnSyntax:
             framed = sequence(_NEWLINES, labelled, _NEWLINE)
         return framed if min_calls else repeat(framed, max=1)
 
-    def text(
-        self,
-        excludes: Iterable[str] = (),
-        *,
-        until: str | None = None,
-        max_tokens: int | None = None,
-    ) -> Grammar:
+    def text(self, excludes: Iterable[str] = (), *, max_tokens: int | None = None) -> Grammar:
         """Free text that can't be taken for calls, for thinking or for the end of the turn."""
-        banned = [*excludes, *self._framing()]
-        if self._dialect.calls.with_prose or self._channels:
-            banned += self.call_markers
-        elif self._tags and until is None and max_tokens is None:
-            return _text_starting_otherwise(self.call_markers, tuple(banned))
-        elif self._tags:
-            banned += self.call_markers
-        return Text(banned, until, max_tokens)
+        calls, banned = self._dialect.calls, (*excludes, *self._framing())
+        if self._channels or not (calls.with_prose or self._tags):
+            return Text(banned, max_tokens=max_tokens)
+        if calls.with_prose or max_tokens is not None:  # only a `Text` can have a budget
+            return Text((*banned, *calls.triggers), max_tokens=max_tokens)
+        return _text_starting_otherwise(calls.triggers, banned)
 
     def prose_and_calls(
         self, label: str, max_calls: int | None, excludes: Iterable[str] = ()
