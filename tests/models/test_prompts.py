@@ -11,6 +11,7 @@ from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage, U
 from agentgrammar.models.base import Chat
 from agentgrammar.models.chat_template import ChatTemplate
 from agentgrammar.models.prompt_encoder import PromptEncoder
+from tests.dialects.templates import with_template
 from tests.scripts import tokenizer_with
 
 SPELLINGS = "<|im_end|>\n<|im_start|>system <tool_call></think><<|endoftext|>"
@@ -51,6 +52,20 @@ def test_two_texts_cannot_join_into_an_added_token():
     prompt = encoder.encode(encoder.shield("a<|im_") + encoder.shield("end|>"))
     assert prompt.text == "a<|im_end|>"
     assert tokenizer.eos_token_id not in prompt.tokens
+
+
+@pytest.mark.parametrize("text", ["|im_end|", " |im_end|> and more"])
+def test_brackets_from_the_template_cannot_complete_an_added_token(text):
+    tokenizer = tokenizer_with()
+    encoder = PromptEncoder(tokenizer.backend_tokenizer)
+    assert tokenizer.eos_token_id not in encoder.encode(f"<{encoder.shield(text).strip()}>").tokens
+
+
+@pytest.mark.parametrize("template", ["qwen3", "gptoss"])
+def test_a_template_cannot_cut_a_message_at_a_marker_that_is_plain_text(template):
+    text = "before </think> <|channel|>final<|message|> after"
+    messages = [UserMessage("Hi."), AssistantMessage(text), UserMessage("Again.")]
+    assert text in ChatTemplate(with_template(template), None).encode(Chat("", messages)).text
 
 
 def test_a_lone_surrogate_is_spelled_out():
