@@ -30,7 +30,7 @@ from agentgrammar.protocols.plain import OUTPUT, PLAIN, PROSE
 from agentgrammar.protocols.reader import TurnReader, Written
 from agentgrammar.protocols.ready_made import Plain
 from agentgrammar.tools.invocation import failure
-from agentgrammar.tools.schemas import _describe
+from agentgrammar.tools.schemas import describe_errors
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +118,7 @@ class _Assembly:
             if self._failures == before:
                 return group.model.model_validate(values, by_alias=False, by_name=True)
         except ValidationError as error:
-            self._object(_describe(error))
+            self._object(describe_errors(error))
         except ModelRetry as retry:
             self._object(retry.message)
         except Exception as error:

@@ -58,7 +58,7 @@ class TypedJson:
             with in_force(allowed):
                 return self._adapter.validate_json(text)
         except ValidationError as error:
-            raise ModelRetry(_describe(error)) from error
+            raise ModelRetry(describe_errors(error)) from error
 
     def _fill(self, allowed: list[Allowed | None]) -> None:
         self._allowed = allowed
@@ -99,7 +99,7 @@ def _closed(schema: JsonSchemaValue) -> JsonSchemaValue:
     return schema
 
 
-def _describe(error: ValidationError) -> str:
+def describe_errors(error: ValidationError) -> str:
     problems = error.errors(include_url=False)
     lines = ["Validation failed:"]
     for problem in problems[:MAX_REPORTED_ERRORS]:
