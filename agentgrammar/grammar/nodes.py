@@ -258,9 +258,12 @@ class Rule(Grammar):
 
     `key` and `parts` together must determine the language, since they are the rule's identity.
     `parts` are the ready-made grammars that the body draws on.
+
+    An export can't list a vast family, whose rules all have the same first part. So the rule that
+    leads into one has an `outline`: a small grammar that matches more, and says what it lets pass.
     """
 
-    __slots__ = ("_expand", "key")
+    __slots__ = ("_expand", "key", "outline")
 
     def __init__(
         self,
@@ -269,8 +272,10 @@ class Rule(Grammar):
         expand: Callable[[], Grammar],
         *,
         nullable: bool,
+        outline: Callable[[], Grammar] | None = None,
     ) -> None:
         self.key: Final = key
+        self.outline: Final = outline
         self._expand = expand
         self._define("rule " + key, nullable, parts)
         self.traits &= ~HAS_OPEN_TEXT

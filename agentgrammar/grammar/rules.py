@@ -261,7 +261,9 @@ def _with_children(node: Grammar, children: tuple[Grammar, ...], fill: _Fill) ->
             key = node.key
             if len(alive) < len(children):
                 key += f" less {[child is NOTHING for child in children]}"
-            return Rule(key, alive, expand, nullable=node.nullable)
+            rough = node.outline
+            outline = (lambda: _substitute([rough()], fill)[0]) if rough else None
+            return Rule(key, alive, expand, nullable=node.nullable, outline=outline)
         case _ if len(alive) < len(children):
             return NOTHING
         case Sequence():

@@ -10,6 +10,7 @@ from agentgrammar.grammar import nodes
 from agentgrammar.grammar.builders import as_grammar
 from agentgrammar.grammar.export.characters import chars_expression, without_banned
 from agentgrammar.grammar.export.expressions import (
+    EMPTY,
     Call,
     Expression,
     Literal,
@@ -25,6 +26,9 @@ from agentgrammar.grammar.regular import ANY_TEXT
 from agentgrammar.grammar.regular.free_text import text_without
 from agentgrammar.grammar.schema import json_schema
 from agentgrammar.grammar.schema.layout import layout_of
+
+MAX_FAMILY_RULES: Final = 1500
+"""How many rules may list the sets of an array's unique items, or of an object's unordered keys."""
 
 _JSON_TYPES: Final = ("string", "number", "integer", "boolean")
 
@@ -46,7 +50,7 @@ class _Lowering:
         self._calls: dict[Grammar, Call] = {}
         self._texts: dict[tuple[FreeText, frozenset[str]], Call] = {}
         self._pending: list[tuple[Grammar, Call, str]] = []
-        self._place = "root"  # the nearest label above the node in hand
+        self._place = "#"  # the labels above the node in hand, as a path
 
     def run(self, root: Grammar) -> Ruleset:
         top = self._rules.reserve("root")
@@ -67,13 +71,14 @@ class _Lowering:
         if node not in self._calls:
             label = node.label if isinstance(node, nodes.Labelled) else None
             self._calls[node] = self._rules.reserve(label or _familiar_names().get(node))
-            self._pending.append((node, self._calls[node], label or self._place))
+            place = f"{self._place}/{label}" if label else self._place
+            self._pending.append((node, self._calls[node], place))
         return self._calls[node]
 
     def _body(self, node: Grammar) -> Expression:
         match node:
             case nodes.Choice():
-                return either(map(Literal, node.strings))
+                return either(map(Literal, sorted(node.strings)))
             case nodes.Chars():
                 return chars_expression(self._rules, node, self._place)
             case nodes.Except():
@@ -92,19 +97,28 @@ class _Lowering:
                 arcs = [(a, concat(*map(self._call, parts)), b) for a, parts, b in node.arcs]
                 return self._rules.paths(arcs, [1])
             case nodes.Rule():
-                return self._call(node.body())
+                return self._rule(node)
             case nodes.Tag():
                 return concat(Literal(node.begin), self._call(node.content), Literal(node.end))
             case nodes.Dispatch():
                 return self._dispatch(node)
         raise GrammarError(f"a {type(node).__name__} can't be exported")
 
+    def _rule(self, node: nodes.Rule) -> Expression:
+        if node.outline is None or not _is_vast(node):
+            return self._call(node.body())
+        outline = node.outline()
+        gaps = outline.keywords if isinstance(outline, nodes.Relaxed) else ()
+        self._rules.unenforced += [nodes.Unenforced(self._place, str(gap)) for gap in gaps]
+        return self._call(outline)
+
     def _dispatch(self, node: nodes.Dispatch) -> Expression:
         last = self._text(node.text, node.triggers, _overlaps(node.text.until, [node.text.until]))
         by_trigger = defaultdict(list)
         for tag in node.tags:
             by_trigger[min(filter(tag.begin.startswith, node.triggers), key=len)].append(tag)
-        by_text = defaultdict(list)  # the leftmost trigger wins, which limits how text may end
+        # The leftmost trigger wins, which limits how the text before a tag may end.
+        by_text: dict[Expression, list[Expression]] = defaultdict(list)
         for trigger, tags in by_trigger.items():
             text = self._text(node.text, node.triggers, _overlaps(trigger, node.triggers))
             by_text[text] += map(self._call, tags)
@@ -114,7 +128,11 @@ class _Lowering:
         stretch = either(concat(text, tags) for text, tags in tagged.items())
         return concat(count(stretch, node.min_tags, node.max_tags), last)
 
-    def _text(self, node: nodes.Text, triggers: Iterable[str], endings: frozenset[str]) -> Call:
+    def _text(
+        self, node: nodes.Text, triggers: Iterable[str], endings: frozenset[str]
+    ) -> Expression:
+        if node.max_tokens == 0:
+            return EMPTY
         excludes = tuple(sorted({*node.excludes, *triggers, node.until or ""} - {""}))
         place = "" if node.max_tokens is None else self._place
         text = FreeText(excludes, node.max_tokens, place)
@@ -126,6 +144,19 @@ class _Lowering:
             elif text.budget is not None:
                 self._rules.unenforced.append(text.uncounted_budget())
         return self._texts[text, endings]
+
+
+def _is_vast(first: nodes.Rule) -> bool:
+    family, seen = [first], {first}
+    for rule in family:
+        for part in rule.body().children:
+            is_new_kin = part.children[:1] == first.children[:1] and part not in seen
+            if isinstance(part, nodes.Rule) and is_new_kin:
+                seen.add(part)
+                family.append(part)
+        if len(family) > MAX_FAMILY_RULES:
+            return True
+    return False
 
 
 def _overlaps(following: str | None, words: Iterable[str | None]) -> frozenset[str]:

@@ -41,7 +41,7 @@ class Export(Generic[T]):
 
     value: T
     unenforced: tuple[Unenforced, ...]
-    """What the grammar enforces and `value` doesn't."""
+    """What the grammar enforces and `value` doesn't. A path lists the labels around its place."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from agentgrammar.grammar.nodes import NOTHING, Arc, Grammar, Network, Rule
+from agentgrammar.grammar.nodes import NOTHING, Arc, Grammar, Network, Relaxed, Rule, Unenforced
 from agentgrammar.grammar.schema.layout import Layout
 from agentgrammar.grammar.schema.members import Members
 
@@ -57,7 +57,18 @@ class _AnyOrder:
 
     def _members_after(self, state: _State) -> Grammar:
         key = "any-order {:x} {} {:x} {:x}".format(*state)
-        return Rule(key, (self._identity,), lambda: self._expand(state), nullable=False)
+        expand, outline = partial(self._expand, state), None if any(state) else self._outline
+        return Rule(key, (self._identity,), expand, nullable=False, outline=outline)
+
+    def _outline(self) -> Grammar:
+        layout = self._layout
+        arcs: list[Arc] = [
+            (0, (key, *layout.colon, value, *layout.pad), 2)
+            for key, value, _, _ in self._moves(_State(0, 0, 0, 0))
+        ]
+        arcs += [(2, layout.comma, 0), (2, (self._closing,), 1)]
+        reason = "there are too many sets of keys to list, so one may be missing or repeated"
+        return Relaxed(Network(arcs), [Unenforced("any_order", reason)])
 
     def _expand(self, state: _State) -> Grammar:
         """One more key. What follows each is a rule of its own, since only one will be reached."""

@@ -10,7 +10,7 @@ from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from agentgrammar.grammar.nodes import NOTHING, Arc, Grammar, Network, Rule
+from agentgrammar.grammar.nodes import NOTHING, Arc, Grammar, Network, Relaxed, Rule, Unenforced
 from agentgrammar.grammar.schema.cases import (
     ANY,
     CLOSED,
@@ -26,7 +26,7 @@ from agentgrammar.grammar.schema.cases import (
     WordCase,
     tighter,
 )
-from agentgrammar.grammar.schema.layout import Layout
+from agentgrammar.grammar.schema.layout import Layout, either
 from agentgrammar.grammar.schema.limits import MAX_UNIQUE_ITEMS
 from agentgrammar.grammar.schema.numbers import listed_numbers
 
@@ -136,9 +136,16 @@ class _UniqueItems:
         return Network([(0, ("[", *self._layout.pad), 2), *arcs]) if arcs else NOTHING
 
     def _items_after(self, used: int) -> Grammar:
-        return Rule(
-            f"unique {used:x}", (self._identity,), lambda: self._expand(used), nullable=False
-        )
+        expand, outline = partial(self._expand, used), None if used else self._outline
+        return Rule(f"unique {used:x}", (self._identity,), expand, nullable=False, outline=outline)
+
+    def _outline(self) -> Grammar:
+        layout = self._layout
+        item = (either(item for items in self._options for item in items.values()), *layout.pad)
+        more = layout.repeated(item, max(self._low - 1, 0), self._high and self._high - 1)
+        keywords = "uniqueItems and contains" if self._quotas else "uniqueItems"
+        gap = Unenforced(keywords, "there are too many sets of items to list")
+        return Relaxed(Network([(0, (*item, *more, "]"), 1)]), [gap])
 
     def _expand(self, used: int) -> Grammar:
         """One more item. What follows each is a rule of its own, since only one will be reached."""
