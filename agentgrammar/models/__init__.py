@@ -8,13 +8,29 @@ from typing import TYPE_CHECKING
 
 from agentgrammar.models.base import Model
 
-__all__ = ["Model", "ScriptedModel", "TransformersModel"]
+__all__ = [
+    "LlamaCppModel",
+    "Model",
+    "SGLangModel",
+    "ScriptedModel",
+    "TransformersModel",
+    "VLLMModel",
+]
 
 if TYPE_CHECKING:
+    from agentgrammar.models.remote.llama_cpp import LlamaCppModel
+    from agentgrammar.models.remote.sglang import SGLangModel
+    from agentgrammar.models.remote.vllm import VLLMModel
     from agentgrammar.models.scripted import ScriptedModel
     from agentgrammar.models.transformers import TransformersModel
 else:
-    _MODULES = {"ScriptedModel": "scripted", "TransformersModel": "transformers"}
+    _MODULES = {
+        "LlamaCppModel": "remote.llama_cpp",
+        "SGLangModel": "remote.sglang",
+        "ScriptedModel": "scripted",
+        "TransformersModel": "transformers",
+        "VLLMModel": "remote.vllm",
+    }
 
     def __getattr__(name: str) -> type[Model]:
         if name not in _MODULES:

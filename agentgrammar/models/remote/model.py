@@ -1,0 +1,244 @@
+"""What the remote models share: how one is set up, and the flow of a turn.
+
+A turn is one request, and one more each time that a text spends its token budget.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import re
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, ClassVar, Final
+
+import httpx
+from pydantic import ValidationError
+
+from agentgrammar.dialects import Dialect, named_dialect
+from agentgrammar.engine.native import core_library
+from agentgrammar.errors import ModelError, UserError
+from agentgrammar.grammar import Grammar
+from agentgrammar.grammar.export import Export
+from agentgrammar.grammar.nodes import EMPTY, NOTHING, Unenforced
+from agentgrammar.models.base import Chat, Model, Prompt, Step, tightest
+from agentgrammar.models.chat_template import ChatTemplate
+from agentgrammar.models.remote.connection import Connection
+from agentgrammar.models.remote.loading import AddedTokens, load_generation_config, load_tokenizer
+from agentgrammar.models.remote.reading import Cut, TurnReader
+from agentgrammar.models.remote.remainder import remainder
+from agentgrammar.models.remote.reply import Reply
+from agentgrammar.models.remote.wire import Delta, Request, Sampling, ServerFault
+from agentgrammar.settings import DEFAULT_MAX_TOKENS, ModelSettings
+
+_KEPT_EXPORTS: Final = 32
+# How vLLM and SGLang refuse a request whose prompt and `max_tokens` don't fit together.
+_CONTEXT_LENGTH: Final = re.compile(r"maximum context length (?:is|of) ([0-9]{1,12}) tokens")
+_RESERVED_TOKENS: Final = 16  # SGLang keeps a few of them for speculative decoding
+
+_log: Final = logging.getLogger("agentgrammar")
+
+
+class RemoteModel(Model):
+    """A model that a server runs.
+
+    Args:
+        base_url: The server's address, with or without `/v1`.
+        model: The name that the server knows the model by.
+        tokenizer: The served model's tokenizer: a Hub id, a folder, or one that is loaded. By
+            default `model` if that looks like either, or else what the server says it has.
+        api_key: Sent as a bearer token, and never shown.
+        dialect: By default it is detected from the chat template.
+        http_client: For other timeouts, proxies or certificates. The model won't close it.
+        chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
+    """
+
+    _server: ClassVar[str]
+    _path: ClassVar[str]
+    _advice: ClassVar[str]
+    """What to check if the server writes what the grammar forbids."""
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        model: str | None = None,
+        tokenizer: Any = None,
+        api_key: str | None = None,
+        dialect: str | Dialect | None = None,
+        http_client: httpx.AsyncClient | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        if model is not None and not (isinstance(model, str) and model):
+            raise UserError(f"model must be the name of the served model, not {model!r}")
+        chosen = None if dialect is None else named_dialect(dialect)
+        self._connection = Connection(self._server, base_url, api_key, http_client)
+        self._model = model
+        if tokenizer is None:
+            tokenizer = model if model and _is_source(model) else self._served_tokenizer()
+        if isinstance(tokenizer, str | os.PathLike):
+            tokenizer = load_tokenizer(os.fspath(tokenizer))
+        self._template = ChatTemplate(tokenizer, chosen, chat_template_kwargs)
+        super().__init__(self._template.dialect, self._model or tokenizer.name_or_path or None)
+
+        self._config = load_generation_config(tokenizer.name_or_path)
+        self._added = AddedTokens.of(tokenizer, self._config, self.dialect)
+        self._exported = lru_cache(_KEPT_EXPORTS)(self._export)
+        self._warned: set[Unenforced] = set()
+        self._context_length: int | None = None
+        core_library()  # compiled on a machine's first use, which shouldn't stall an event loop
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._connection.base_url!r}, model={self.name!r})"
+
+    async def encode(self, chat: Chat) -> Prompt:
+        self._check_open()
+        return await asyncio.to_thread(self._template.encode, chat)
+
+    async def generate(
+        self, prompt: Prompt, grammar: Grammar, settings: ModelSettings, budget: int | None
+    ) -> AsyncGenerator[Step, None]:
+        wanted = settings.max_tokens or self._config.get("max_new_tokens") or DEFAULT_MAX_TOKENS
+        room, tokens = tightest(wanted, budget), prompt.tokens
+        sampling = Sampling.of(settings, self._config)
+        reader = TurnReader(grammar, self._template.encoder.count)
+        held_here = tuple(f"/{label}" for label in reader.budgets)
+        rest = grammar
+        while room > 0:
+            export = await asyncio.to_thread(self._exported, rest)
+            gaps = [gap for gap in export.unenforced if not gap.path.endswith(held_here)]
+            self._warn_of(gaps)
+            request = Request(tokens, export.value, room, sampling)
+            async with aclosing(self._steps(request, reader, gaps)) as steps:
+                async for step in steps:
+                    room -= step.tokens
+                    yield step if rest is grammar else replace(step, input_tokens=None)
+            if reader.cut is None:
+                return
+            rest, written = await asyncio.to_thread(self._after, reader.cut, grammar)
+            tokens = [*prompt.tokens, *written]
+            if rest == EMPTY:
+                yield reader.finish()
+                return
+
+    def close(self) -> None:
+        super().close()
+        self._connection.close()
+
+    async def aclose(self) -> None:
+        await self._connection.aclose()
+        self.close()
+
+    @staticmethod
+    @abstractmethod
+    def _export(grammar: Grammar) -> Export[Any]: ...
+
+    @abstractmethod
+    def _body(self, request: Request) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _frame_reader(self) -> Callable[[Any], Delta]:
+        """Reads the frames of one reply."""
+
+    @abstractmethod
+    def _ask_tokenizer(self) -> object:
+        """Where the server says that its model or tokenizer came from."""
+
+    def _served_tokenizer(self) -> str:
+        try:
+            source = self._ask_tokenizer()
+        except ModelError as error:
+            raise ModelError(f"{error}. With tokenizer= it needn't be asked yet") from None
+        if not isinstance(source, str) or not _is_source(source):
+            said = self._connection.failure("names no tokenizer that can be loaded here", source)
+            raise UserError(f"{said}. Give tokenizer= the Hub id or folder of the original model")
+        return source
+
+    async def _steps(
+        self, request: Request, reader: TurnReader, gaps: Sequence[Unenforced]
+    ) -> AsyncGenerator[Step, None]:
+        """The steps of one reply, up to its end, its token limit or a cut."""
+        reply = Reply(reader, self._added, self._template.encoder.count)
+        async with aclosing(self._deltas(request)) as deltas:
+            async for delta in deltas:
+                self._check_open()
+                for step in self._blamed(reply.read(delta), gaps):
+                    yield step
+                if reader.cut or reply.tokens > request.max_tokens:
+                    break
+            else:
+                if reply.end is None:
+                    raise self._connection.failure("ended its reply before the turn was over")
+        for step in self._blamed(reply.close(), gaps):
+            yield step
+
+    async def _deltas(self, request: Request) -> AsyncGenerator[Delta, None]:
+        """One reply. If `max_tokens` won't fit in the context, it asks for as many as will."""
+        while True:
+            self._check_open()
+            fitted, started = self._fitted(request), False
+            body = json.dumps(self._body(fitted), separators=(",", ":")).encode()
+            read = self._frame_reader()
+            try:
+                async with aclosing(self._connection.stream(self._path, body)) as frames:
+                    async for frame in frames:
+                        started = True
+                        yield self._read(read, frame)
+                return
+            except ModelError as error:
+                if started or not (found := _CONTEXT_LENGTH.search(str(error))):
+                    raise
+                self._context_length = int(found[1])
+                if self._fitted(request).max_tokens >= fitted.max_tokens:
+                    raise
+
+    def _fitted(self, request: Request) -> Request:
+        if self._context_length is None:
+            return request
+        room = self._context_length - _RESERVED_TOKENS - len(request.prompt)
+        # With no room, the server's own refusal of the prompt says it best.
+        return replace(request, max_tokens=min(request.max_tokens, room)) if room > 0 else request
+
+    def _read(self, read: Callable[[Any], Delta], frame: Any) -> Delta:
+        try:
+            return read(frame)
+        except ValidationError:
+            fault = ServerFault("sent a frame that its protocol doesn't have", json.dumps(frame))
+        except ServerFault as error:
+            fault = error
+        raise self._connection.failure(fault.what, fault.detail)
+
+    def _after(self, cut: Cut, grammar: Grammar) -> tuple[Grammar, Sequence[int]]:
+        """The grammar of the rest of a turn, and the tokens of what it has so far."""
+        rest = remainder(grammar, cut.label, cut.before.encode())
+        if rest is NOTHING:
+            raise ModelError(f"a remote model can't close the {cut.label} at its token budget")
+        # At the very start of a text, SentencePiece would add a space.
+        encode, text = self._template.encoder.encode, cut.before + cut.text
+        lead, joined = encode("\n").tokens, encode("\n" + text).tokens
+        return rest, joined[len(lead) :] if joined[: len(lead)] == lead else encode(text).tokens
+
+    def _warn_of(self, gaps: Sequence[Unenforced]) -> None:
+        for gap in gaps:
+            if gap not in self._warned:
+                self._warned.add(gap)
+                _log.warning("%s can't enforce %s; a reply that breaks it fails", self._server, gap)
+
+    def _blamed(self, steps: Iterator[Step], gaps: Sequence[Unenforced]) -> Iterator[Step]:
+        """`steps`, with an error that says why the server may have left the grammar."""
+        try:
+            yield from steps
+        except ModelError as error:
+            loose = "; ".join(map(str, gaps))
+            hint = f"It can't enforce {loose}" if gaps else f"Check that {self._advice}"
+            raise self._connection.failure(f"didn't keep to the grammar: {error}. {hint}") from None
+
+
+def _is_source(name: str) -> bool:
+    """Whether `name` is a folder, or a Hub id with its owner. A bare name may be a mere alias."""
+    return os.path.isdir(name) or (
+        bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not name.lower().endswith("gguf")
+    )
