@@ -4,14 +4,19 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # These only lend their vocabularies and chat templates to tests and benchmarks.
 DATA_PACKAGES := llama-models mistral-common qwen-agent trl
+# `make live` installs conda-forge's build of llama.cpp, unless it is given one or finds one.
+LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(VENV)/llama/bin/llama-server)
 
-.PHONY: conformance demo test lint bench replay wheel
+.PHONY: conformance demo test live lint bench replay wheel
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/pytest $(ARGS)
+
+live: $(VENV)/.test $(LLAMA_SERVER)
+	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/pytest tests/live $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -36,6 +41,9 @@ wheel: $(BIN)/pip
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/llama/bin/llama-server: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/llama --channel conda-forge "llama.cpp=9222=cpu*"
 
 $(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
