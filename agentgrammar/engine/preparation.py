@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Final
 
-from agentgrammar.engine.lowering.free_text import FreeText, expand_dispatch, expand_text
+from agentgrammar.engine.lowering.free_text import expand_dispatch, expand_text
 from agentgrammar.engine.lowering.markers import Markers
 from agentgrammar.engine.lowering.structure import MOST_INLINE_CHOICES
 from agentgrammar.engine.runtime import Runtime
 from agentgrammar.grammar.nodes import Chars, Choice, Dispatch, Except, Grammar, Relaxed, Text
+from agentgrammar.grammar.regular.free_text import FreeText
 
 _STEPS_AT_A_TIME: Final = 8192  # through a choice's trie: about a millisecond with the GIL held
 _YIELD_EVERY: Final = 256

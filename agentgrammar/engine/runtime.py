@@ -29,7 +29,6 @@ from agentgrammar.engine.kernels.signals import (
     TooMuchWork,
     WantsCircuit,
 )
-from agentgrammar.engine.lowering.free_text import FreeText
 from agentgrammar.engine.lowering.lowerer import Lowerer, encoded
 from agentgrammar.engine.lowering.markers import Markers
 from agentgrammar.engine.native import core_library, too_much_work
@@ -37,6 +36,7 @@ from agentgrammar.engine.switches import Switches
 from agentgrammar.engine.vocabulary import Vocabulary
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.nodes import Chars, Choice, Grammar
+from agentgrammar.grammar.regular.free_text import FreeText
 
 MAX_TOKEN_BYTES: Final = 2048
 """The longest token. The core recurses once for each byte of a token."""

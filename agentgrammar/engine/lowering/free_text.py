@@ -24,20 +24,10 @@ from agentgrammar.grammar.nodes import (
     Tag,
     Text,
 )
+from agentgrammar.grammar.regular.free_text import FreeText
 
 MAX_TEXT_EDGES: Final = 200_000
 """How many edges the automaton of one free text's triggers and excludes may have."""
-
-
-class FreeText(Grammar):
-    """A `Text` whose markers have been looked up in the vocabulary."""
-
-    __slots__ = ("automaton", "max_tokens")
-
-    def __init__(self, automaton: Automaton, max_tokens: int | None) -> None:
-        self.automaton: Final = automaton
-        self.max_tokens: Final = max_tokens
-        self._define(f"free-text {automaton.digest.hex()} {max_tokens}", True)
 
 
 def expand_text(node: Text, markers: Markers, triggers: Iterable[Word] = ()) -> FreeText:

@@ -9,10 +9,10 @@ from typing import Final
 from agentgrammar.engine.jit.library import Library
 from agentgrammar.engine.kernels.fragments import UNBOUNDED, Fragments
 from agentgrammar.engine.lowering.byte_automaton import ByteAutomaton, byte_automaton
-from agentgrammar.engine.lowering.free_text import FreeText
 from agentgrammar.engine.lowering.markers import Markers
 from agentgrammar.engine.lowering.structure import Structure
 from agentgrammar.grammar.nodes import Chars, Choice, Except, Grammar, Relaxed
+from agentgrammar.grammar.regular.free_text import FreeText
 
 _ENTRY_BYTES: Final = 150  # a digest, and its place in a dict
 _NO_LEAF: Final = 0

@@ -64,7 +64,8 @@ class Builder:
         self.unenforced: Final = gaps.unenforced
         self.strings: Final = Strings(self.budget, gaps)
         self._normaliser = normaliser
-        self._built = dict(_basic_grammars(layout) if ready is None else ready)
+        self._ready = _basic_grammars(layout) if ready is None else ready
+        self._built = dict(self._ready)
         self._depth = 0
         self._under_way: set[Schema] = set()
         self._queue: list[tuple[Schema, int]] = []
@@ -77,7 +78,7 @@ class Builder:
         if not self._bodies:
             return roots
         if self.any_order and (endless := self._endless(schemas)):
-            self._built = _basic_grammars(self.layout) | dict.fromkeys(endless, NOTHING)
+            self._built = self._ready | dict.fromkeys(endless, NOTHING)
             self._rules, self._bodies = {}, []
             roots = self._untied(schemas)
         return tie(self._bodies + roots)[len(self._bodies) :]

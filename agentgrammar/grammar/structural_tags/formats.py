@@ -11,7 +11,7 @@ from agentgrammar.grammar.builders import one_of, repeat, sequence
 from agentgrammar.grammar.gbnf import ebnf
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, AnyToken, Grammar, Marker, Tag, Text, Token
 from agentgrammar.grammar.regular import chars, regex
-from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.grammar.regular.free_text import limited_text, text_without
 from agentgrammar.grammar.structural_tags.fields import Fields
 from agentgrammar.grammar.structural_tags.limits import (
     CHARACTERS_PER_STEP,
@@ -97,7 +97,8 @@ class Formats:
         if max_chars is None:
             return Text(excludes, max_tokens=max_tokens)
         if max_tokens is not None and max_tokens < _LONGEST_CHARACTER * max_chars:
-            raise fields.error("max_chars", "can't be enforced together with max_tokens; keep one")
+            with fields.blaming("max_chars"), fields.budget.metered():
+                return limited_text(excludes, max_chars, max_tokens)
         with fields.blaming("excludes"), fields.budget.metered():
             return chars(text_without(excludes), "text", 0, max_chars)
 

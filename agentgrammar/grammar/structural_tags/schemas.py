@@ -1,8 +1,13 @@
 """A schema in a structural tag: closed as XGrammar closes it, and in any of its styles."""
 
+from collections.abc import Iterable
 from typing import Final
 
-from agentgrammar.grammar.nodes import NOTHING, Grammar, Relaxed, Unenforced
+from agentgrammar.grammar.arguments.keyed import UNDECLARED_KEY
+from agentgrammar.grammar.arguments.literals import GemmaSpelling, LiteralBuilder
+from agentgrammar.grammar.automaton import Automaton
+from agentgrammar.grammar.nodes import NOTHING, Exact, Grammar, Relaxed, Unenforced
+from agentgrammar.grammar.regular import chars, intersect, pattern_automaton
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import (
     ANY_NUMBER,
@@ -16,7 +21,7 @@ from agentgrammar.grammar.schema.cases import (
     StringCase,
 )
 from agentgrammar.grammar.schema.frontend import schema_grammar
-from agentgrammar.grammar.schema.layout import Whitespace, layout_of
+from agentgrammar.grammar.schema.layout import Whitespace, layout_of, texts
 from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.grammar.schema.resolve import Place
 from agentgrammar.grammar.schema.sources import schema_of
@@ -24,6 +29,24 @@ from agentgrammar.grammar.structural_tags.fields import Fields
 from agentgrammar.grammar.xml_arguments import STYLES, xml_arguments
 
 _DEFAULT_STYLES: Final = {"qwen_xml_parameter": "qwen_xml"}
+_ALL_STYLES: Final = ("json", *STYLES, "gemma")
+
+
+class _Gemma(GemmaSpelling):
+    """XGrammar's reading of the notation, which has no `None` and no quoted keys."""
+
+    def __init__(self, builder: Builder) -> None:
+        super().__init__(builder, '<|"|>')
+
+    def key(self, name: str, /) -> Grammar:
+        return Exact(name)
+
+    def words(self, words: Iterable[str]) -> Grammar:
+        return texts(words)
+
+    def _any_key(self, language: Automaton | None, lengths: StringCase) -> Grammar:
+        names = intersect(language, pattern_automaton(UNDECLARED_KEY, search=False))
+        return chars(names, "text", lengths.min, lengths.max)
 
 
 def schema_format(fields: Fields, name: str, *, lenient: bool) -> Grammar:
@@ -33,8 +56,8 @@ def schema_format(fields: Fields, name: str, *, lenient: bool) -> Grammar:
     if isinstance(source, str):
         source = fields.get(name, str)  # which charges for its length
     style = fields.get("style", str, _DEFAULT_STYLES.get(fields.get("type", str, ""), "json"))
-    if style != "json" and style not in STYLES:
-        raise fields.error("style", f"{style[:40]!r} is none of json, {', '.join(STYLES)}")
+    if style not in _ALL_STYLES:
+        raise fields.error("style", f"{style[:40]!r} is none of {', '.join(_ALL_STYLES)}")
     any_order = fields.get("any_order", bool, False)
     bound = fields.bound("max_whitespace_cnt")
     whitespace: Whitespace = "flexible" if bound is None else bound
@@ -50,16 +73,21 @@ def schema_format(fields: Fields, name: str, *, lenient: bool) -> Grammar:
             notes, grammar = grammar.keywords, grammar.body
         else:
             normaliser = Normaliser(schema_of(source), fields.budget)
-            builder = Builder(
-                normaliser, layout_of(whitespace), lenient=lenient, any_order=any_order, closed=True
+            builder = LiteralBuilder(
+                normaliser,
+                layout_of(whitespace),
+                lenient=lenient,
+                any_order=any_order,
+                closed=True,
+                spelling=_Gemma if style == "gemma" else None,
             )
             root = normaliser.root
             if excludes:
                 root = normaliser.algebra.all_of(root, _free_of(excludes))
-            if style == "json":
-                [grammar] = builder.build([root])
-            else:
+            if style in STYLES:
                 grammar = xml_arguments(root, builder, STYLES[style])
+            else:
+                [grammar] = builder.build([root])
             notes = tuple(builder.unenforced)
     if grammar is NOTHING or not notes:
         return grammar
