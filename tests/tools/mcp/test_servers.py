@@ -124,6 +124,15 @@ async def test_the_grammar_holds_calls_to_the_servers_schemas(url, text):
         await results_of(over_http(url), text)
 
 
+async def test_a_servers_schemas_hold_in_a_dialect_that_is_not_json(url):
+    function = "<function=total>\n<parameter=ids>\n{}\n</parameter>\n</function>"
+    spelled = f"<tool_call>\n{function}\n</tool_call>"
+    turns = [spelled.format([2, 2]), spelled.format([2, 3]), "Done."]
+    agent = Agent(ScriptedModel(turns, dialect="qwen3_coder"), tools=[over_http(url)])
+    refused, accepted = only(ToolResult, await events_of(agent))
+    assert (refused.outcome, accepted.content) == ("retry", "5")
+
+
 async def test_a_tool_that_the_server_adds_is_on_offer_in_the_next_turn(url):
     results = await results_of(over_http(url), call("toggle"), call("extra"), call("toggle"))
     assert results[1] == ("ok", "New.")
