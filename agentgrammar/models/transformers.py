@@ -6,7 +6,7 @@ run needn't wait for a forward pass. The runtime itself is in `local`.
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Final
@@ -111,9 +111,9 @@ class TransformersModel(Model):
         room = self._context_length and self._context_length - len(prompt.tokens)
         limit = tightest(wanted, room, budget)
 
-        def start(report: Callable[[Step], None]) -> Decoding:
+        def start() -> Decoding:
             sampler = Sampler(settings, self._generation_config)
-            return Decoding(self.engine, prompt.tokens, grammar, sampler, limit, report)
+            return Decoding(self.engine, prompt.tokens, grammar, sampler, limit)
 
         return self._scheduler.steps(start)
 
@@ -130,7 +130,7 @@ class TransformersModel(Model):
         return self._template.encode(chat)
 
 
-def _check_sizes(max_batch_size: object, kv_cache_bytes: object) -> None:
+def _check_sizes(max_batch_size: int | None, kv_cache_bytes: int | None) -> None:
     if max_batch_size is None or kv_cache_bytes is None:
         raise UserError("max_batch_size and kv_cache_bytes are bounds, and can't be None")
     check_count("max_batch_size", max_batch_size, least=1)

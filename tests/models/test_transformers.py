@@ -174,7 +174,8 @@ def test_an_agent_loads_a_folder_once_and_closing_ends_the_thread(network, tmp_p
 
 
 def test_a_model_that_cannot_be_had_is_a_clear_error(network, tmp_path):
-    tokenizer = tokenizer_with()
+    tokenizer, broken = tokenizer_with(), tiny_network()
+    broken.lm_head.half()
     for load, complaint in [
         (lambda: TransformersModel(tmp_path / "missing"), "can't load the model"),
         (lambda: TransformersModel(tmp_path, tokenizer=tokenizer), "can't load the model"),
@@ -182,6 +183,7 @@ def test_a_model_that_cannot_be_had_is_a_clear_error(network, tmp_path):
         (lambda: TransformersModel(network), "needs its tokenizer="),
         (lambda: TransformersModel(network, tokenizer=tokenizer, dtype="auto"), "dtype can't"),
         (lambda: TransformersModel(network.model, tokenizer=tokenizer), "causal language model"),
+        (lambda: TransformersModel(broken, tokenizer=tokenizer), "can't decode"),
         (lambda: TransformersModel("any", max_batch_size=0), "max_batch_size must be"),
         (lambda: TransformersModel("any", kv_cache_bytes=1e9), "kv_cache_bytes must be"),
         (lambda: TransformersModel("any", kv_cache_bytes=None), "can't be None"),

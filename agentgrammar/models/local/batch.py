@@ -7,7 +7,7 @@ while it runs, and reading the tokens back is the step's one wait.
 
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Final
 
@@ -15,6 +15,7 @@ import torch
 
 from agentgrammar.engine import Engine
 from agentgrammar.errors import ModelError
+from agentgrammar.models.base import Step
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.device import is_out_of_memory, staging, upload
 from agentgrammar.models.local.network import Context, Network, PackedNetwork
@@ -25,7 +26,8 @@ from agentgrammar.models.local.timings import Timings
 PROMPT_TOKENS_A_PASS: Final = 512
 _WORTH_A_WAIT: Final = 16  # shared tokens, for which a turn lets another read them first
 
-Failures = dict[Decoding, Exception]
+Outcomes = dict[Decoding, Step | Exception]
+"""A turn that is still reading its prompt has none."""
 _Plan = dict[Decoding, int]
 """How many tokens each turn reads in a pass."""
 
@@ -40,26 +42,28 @@ class Batcher:
         self._words = -(-engine.vocabulary.size // 32)
         self.timings = Timings()
 
-    @contextmanager
-    def engine_time(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.timings.engine_seconds += time.perf_counter() - started
+    def begin(self, start: Callable[[], Decoding]) -> tuple[Decoding, Step]:
+        """A new turn, and the step of whatever its grammar forces first."""
+        with self._engine_time():
+            turn = start()
+            step = turn.advance(None)
+        self.timings.forced_tokens += step.tokens
+        return turn, step
 
     @torch.inference_mode()
-    def step(self, turns: Sequence[Decoding]) -> Failures:
-        """Advances `turns`, the oldest first. Those that it returns can't go on."""
+    def step(self, turns: Sequence[Decoding]) -> Outcomes:
+        """Advances `turns`, the oldest first. One whose outcome is an error can't go on."""
         timings = self.timings
         started = time.perf_counter() - timings.engine_seconds
         if isinstance(self._network, PackedNetwork):
             plans = [self._plan(turns)]
         else:
             plans = [{turn: turn.context.unread} for turn in turns]
-        failures: Failures = {}
+        outcomes: Outcomes = {}
         for plan in plans:
-            self._run(plan, failures)
+            self._run(plan, outcomes)
         timings.model_seconds += time.perf_counter() - timings.engine_seconds - started
-        return failures
+        return outcomes
 
     @torch.inference_mode()
     def release(self, turn: Decoding) -> None:
@@ -90,7 +94,7 @@ class Batcher:
             other.tokens[:end] == context.tokens[:end] for other in reading
         )
 
-    def _run(self, plan: _Plan, failures: Failures) -> None:
+    def _run(self, plan: _Plan, outcomes: Outcomes) -> None:
         """If a pass fails, its turns go one by one, so that only the culprit is lost."""
         starting = [turn for turn in plan if turn.context.read < turn.prompt_length]
         try:
@@ -99,16 +103,16 @@ class Batcher:
             traceback.clear_frames(error.__traceback__)  # they hold the pass's tensors
             freed = is_out_of_memory(error) and self._free_prefixes()
             if len(plan) == 1 and not freed:
-                failures.update(dict.fromkeys(plan, error))
+                outcomes.update(dict.fromkeys(plan, error))
                 return
         else:
-            self._choose(list(plan), logits, failures)
+            self._choose(list(plan), logits, outcomes)
             for turn in starting:
-                if turn.context.read >= turn.prompt_length and turn not in failures:
+                if isinstance(outcomes.get(turn), Step):
                     self._remember(turn.context)
             return
         for turn, count in plan.items():
-            self._run({turn: count}, failures)
+            self._run({turn: count}, outcomes)
 
     def _forward(self, plan: _Plan) -> torch.Tensor:
         contexts = [turn.context for turn in plan]
@@ -125,26 +129,33 @@ class Batcher:
         self.timings.read_tokens += sum(counts)
         return logits
 
-    def _choose(self, turns: Sequence[Decoding], logits: torch.Tensor, failures: Failures) -> None:
+    def _choose(self, turns: Sequence[Decoding], logits: torch.Tensor, outcomes: Outcomes) -> None:
         """Gives a token to each of `turns` that has read all that it has."""
         bitmask = staging([len(turns), self._words], torch.int32, logits.device)
         rows = {turn: row for row, turn in enumerate(turns) if not turn.context.unread}
-        with self.engine_time():
+        with self._engine_time():
             memory = bitmask.numpy()
             for turn, row in rows.items():
-                with _blaming(turn, failures):
+                with _blaming(turn, outcomes):
                     turn.matcher.fill_bitmask(memory, row)
         scores = masked(logits, upload(bitmask, logits.device))
         sampled = {}
         for turn, row in rows.items():
-            if turn not in failures:
-                with _blaming(turn, failures):
+            if turn not in outcomes:
+                with _blaming(turn, outcomes):
                     sampled[turn] = turn.sampler.sample(scores[row, None], turn.context.tokens)
         tokens = torch.cat(list(sampled.values())).tolist() if sampled else []
-        with self.engine_time():
+        with self._engine_time():
             for turn, token in zip(sampled, tokens, strict=True):
-                with _blaming(turn, failures):
-                    self.timings.forced_tokens += turn.advance(_checked(token))
+                with _blaming(turn, outcomes):
+                    outcomes[turn] = step = turn.advance(_checked(token))
+                    self.timings.forced_tokens += step.tokens - 1
+
+    @contextmanager
+    def _engine_time(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.timings.engine_seconds += time.perf_counter() - started
 
     def _remember(self, context: Context) -> None:
         if self._prefixes.limit_bytes and context.read:
@@ -158,11 +169,11 @@ class Batcher:
 
 
 @contextmanager
-def _blaming(turn: Decoding, failures: Failures) -> Iterator[None]:
+def _blaming(turn: Decoding, outcomes: Outcomes) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        failures[turn] = error
+        outcomes[turn] = error
 
 
 def _checked(token: int) -> int:

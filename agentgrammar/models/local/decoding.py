@@ -4,7 +4,7 @@ The model is asked only where there is a choice. Tokens that the grammar forces 
 and go through the model together with the next pass.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,16 +18,10 @@ from agentgrammar.models.steps import StepReader
 
 
 class Decoding:
-    """Writes at most `limit` tokens after `prompt`, and gives each step to `report`."""
+    """Writes at most `limit` tokens after `prompt`."""
 
     def __init__(
-        self,
-        engine: Engine,
-        prompt: Sequence[int],
-        grammar: Grammar,
-        sampler: Sampler,
-        limit: int,
-        report: Callable[[Step], None],
+        self, engine: Engine, prompt: Sequence[int], grammar: Grammar, sampler: Sampler, limit: int
     ) -> None:
         compiled = engine.compile(grammar)
         engine.prepare(compiled)  # circuits compile while the model reads the prompt
@@ -38,28 +32,24 @@ class Decoding:
         self._end = len(prompt) + limit
         self._reader = StepReader(grammar, engine.vocabulary)
         self._stop_tokens = engine.vocabulary.stop_tokens
-        self._report = report
 
     @property
     def is_over(self) -> bool:
         return self.matcher.is_finished or len(self.context.tokens) >= self._end
 
-    def advance(self, sampled: int | None) -> int:
-        """Takes the model's token, or none at the start, then the forced ones. Counts those."""
+    def advance(self, sampled: int | None) -> Step:
+        """Takes the model's token, or none at the start, and then the forced ones."""
         tokens = self.context.tokens
         start, could_stop = len(tokens), self.matcher.can_stop
         if sampled is not None:
             self._accept(sampled)
-        chosen = len(tokens)
         if not self.is_over:
-            for token in self.matcher.forced_tokens()[: self._end - chosen]:
+            for token in self.matcher.forced_tokens()[: self._end - len(tokens)]:
                 self._accept(token)
         # In free text, which may stop anywhere, this would need each mask before its pass.
         if not (could_stop or self.is_over) and (stop := self._forced_stop()) is not None:
             self._accept(stop)
-        if len(tokens) > start:
-            self._report(self._reader.tokens(tokens[start:], finished=self.matcher.is_finished))
-        return len(tokens) - chosen
+        return self._reader.tokens(tokens[start:], finished=self.matcher.is_finished)
 
     def _accept(self, token: int) -> None:
         if not self.matcher.accept(token):

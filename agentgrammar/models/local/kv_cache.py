@@ -66,4 +66,5 @@ class KVCache(Cache):
     def truncate(self, length: int) -> None:
         """Unlike `crop`, this also mends a pass that failed after some of the layers."""
         for layer in self._layers:
-            layer.crop(min(0, length - layer.get_seq_length()))
+            if excess := layer.get_seq_length() - length:
+                layer.crop(-excess)

@@ -14,6 +14,7 @@ from typing import Any, Final
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+from agentgrammar.errors import UserError
 from agentgrammar.models.local import attention
 from agentgrammar.models.local.device import input_device, upload_integers
 from agentgrammar.models.local.kv_cache import KVCache
@@ -115,7 +116,6 @@ def network_for(model: Any) -> Network:
     """The fastest way to run `model` that gives the logits of a plain pass."""
     model.eval()
     plain, jumping = SerialNetwork(model, jumps=False), SerialNetwork(model, jumps=True)
-    expected = plain.forward([Context(list(_PROBE))], [len(_PROBE)])[0].float()
     half = len(_PROBE) // 2
 
     def in_halves(serial: SerialNetwork) -> torch.Tensor:
@@ -126,8 +126,14 @@ def network_for(model: Any) -> Network:
     def error(logits: torch.Tensor) -> float:
         return float((logits - expected).norm() / expected.norm())
 
-    # Decoding a token at a time is always right, so its error is what rounding alone does.
-    tolerance = _ROUNDING_MARGIN * max(error(in_halves(plain)), torch.finfo(model.dtype).eps)
+    try:
+        expected = plain.forward([Context(list(_PROBE))], [len(_PROBE)])[0].float()
+        # Decoding a token at a time is always right, so its error is what rounding alone does.
+        tolerance = _ROUNDING_MARGIN * max(error(in_halves(plain)), torch.finfo(model.dtype).eps)
+    except Exception as failure:
+        raise UserError(
+            f"this {type(model).__name__} can't decode: {type(failure).__name__}: {failure}"
+        ) from failure
 
     def is_right(probe: Callable[[], torch.Tensor]) -> bool:
         try:
@@ -162,7 +168,10 @@ def _attention_windows(model: Any) -> list[int | None]:
         return []
     if getattr(config, "attention_chunk_size", None):  # cached like a window, masked otherwise
         return []
-    layers = DynamicCache(config=model.config).layers
+    try:
+        layers = DynamicCache(config=model.config).layers
+    except KeyError:  # a kind of layer that only the model's own code knows
+        return []
     if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers):
         return []
     return [getattr(layer, "sliding_window", None) for layer in layers]

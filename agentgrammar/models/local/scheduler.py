@@ -21,14 +21,11 @@ from agentgrammar.models.local.device import is_out_of_memory
 STEPS_AHEAD: Final = 4
 """How far a turn may get ahead of its consumer. At 1, a slow wake-up would cost it a batch."""
 
-Start = Callable[[Callable[[Step], None]], Decoding]
-"""Makes a turn's decoding, given where it is to report."""
-
 
 class _Ticket:
     """A turn's link to its consumer. After its steps comes an error, or `None`."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Callable[[], Decoding]) -> None:
         self.start = start
         self.inbox: deque[Step | Exception | None] = deque()
         self.abandoned = False
@@ -68,7 +65,7 @@ class Scheduler:
         with self._changed:
             self._changed.wait_for(lambda: len(self._waiting) < self._max_batch_size)
 
-    async def steps(self, start: Start) -> AsyncGenerator[Step, None]:
+    async def steps(self, start: Callable[[], Decoding]) -> AsyncGenerator[Step, None]:
         ticket = _Ticket(start)
         with self._changed:
             if self._closed:
@@ -129,27 +126,30 @@ class Scheduler:
 
     def _admit(self, ticket: _Ticket) -> None:
         try:
-            with self._batcher.engine_time():
-                turn = ticket.start(ticket.send)
-                self._batcher.timings.forced_tokens += turn.advance(None)
+            turn, step = self._batcher.begin(ticket.start)
         except Exception as error:
             ticket.send(_explained(error))
         else:
             self._running[turn] = ticket
-            if turn.is_over:
-                self._end(turn)
+            self._report(turn, step)
 
     def _step(self, turns: list[Decoding]) -> None:
         try:
-            failures = self._batcher.step(turns)
+            outcomes = self._batcher.step(turns)
         except Exception as error:  # the device itself, which no one turn can be blamed for
-            failures = dict.fromkeys(turns, error)
-        for turn in turns:
-            if turn in failures:
-                turn.context.cache = None
-                self._running.pop(turn).send(_explained(failures[turn]))
-            elif turn.is_over:
-                self._end(turn)
+            outcomes = dict.fromkeys(turns, error)
+        for turn, outcome in outcomes.items():
+            self._report(turn, outcome)
+
+    def _report(self, turn: Decoding, outcome: Step | Exception) -> None:
+        if isinstance(outcome, Exception):
+            turn.context.cache = None  # which the error's traceback may still reach
+            self._running.pop(turn).send(_explained(outcome))
+            return
+        if outcome.tokens:
+            self._running[turn].send(outcome)
+        if turn.is_over:
+            self._end(turn)
 
     def _end(self, turn: Decoding) -> None:
         self._running.pop(turn).send(None)
