@@ -99,10 +99,13 @@ class Engine:
         matchers = list(matchers)  # which keeps them alive, whatever other threads do
         if len(matchers) > rows:
             raise UserError(f"the bitmask has {rows} rows, too few for {len(matchers)} matchers")
-        own = [each._address for each in matchers if getattr(each, "_runtime", None) is runtime]
+        try:
+            own = [each._address for each in matchers if each._runtime is runtime]
+        except AttributeError:
+            own = []
         if len(own) < len(matchers):
             raise UserError("fill_bitmasks() takes matchers of this engine only")
-        runtime.run(matchers, runtime.library[fill_batch], array("q", own), memory)
+        runtime.run(matchers, runtime.library[fill_batch], array("q", own), memory, array("q", [0]))
 
     def prepare(self, compiled: CompiledGrammar) -> None:
         """Start, in the background, the grammar's circuits and the masks of its large choices."""

@@ -307,6 +307,8 @@ class Matcher(Struct):
         step.state, step.exact_end = states.intern(self.items), len(self.exact)
 
 
-def fill_batch(matchers: View[Ref[Matcher]], rows: View[U32]) -> None:
-    for row in range(len(matchers)):
+def fill_batch(matchers: View[Ref[Matcher]], rows: View[U32], done: View[int]) -> None:
+    """`done[0]` counts the rows written, so that an interrupted call can go on from there."""
+    for row in range(done[0], len(matchers)):
         matchers[row].fill(rows, row)
+        done[0] = row + 1
