@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from typing import Annotated, Any, Final, Literal, get_args
+from typing import Annotated, Any, Final, Literal, TypeVar, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -29,6 +29,8 @@ __all__ = [
 ]
 
 FORMAT_VERSION: Final = 1
+
+_T = TypeVar("_T")
 
 Outcome = Literal["ok", "retry", "denied", "timeout", "interrupted"]
 
@@ -93,7 +95,7 @@ def from_json(data: str | bytes) -> list[Message]:
     """Load what `to_json` wrote."""
     try:
         document = json.loads(data)
-    except (ValueError, RecursionError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise UserError(f"the saved conversation is not JSON: {error}") from None
     if not isinstance(document, dict) or not {"version", "messages"} <= document.keys():
         raise UserError("a saved conversation is an object with 'version' and 'messages'")
@@ -114,7 +116,7 @@ def from_openai(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
     """Read Chat Completions messages. Content other than text is refused."""
     names: dict[str, str] = {}
     converted = []
-    for position, message in enumerate(messages):
+    for position, message in enumerate(_listed(messages)):
         try:
             converted.append(_from_openai(message, names))
         except KeyError as error:
@@ -125,7 +127,7 @@ def from_openai(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
 
 
 def checked_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
-    checked = tuple(messages)
+    checked = _listed(messages)
     for position, message in enumerate(checked):
         if not isinstance(message, get_args(Message)):
             raise UserError(
@@ -133,6 +135,14 @@ def checked_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
                 "agentgrammar.messages has from_json() and from_openai() to convert it"
             )
     return checked
+
+
+def _listed(messages: Iterable[_T]) -> tuple[_T, ...]:
+    if isinstance(messages, str | bytes):
+        raise UserError("messages must be a list, not text; from_json() loads saved ones")
+    if isinstance(messages, Mapping) or not isinstance(messages, Iterable):
+        raise UserError(f"messages must be a list, not {type(messages).__name__}")
+    return tuple(messages)
 
 
 @cache
@@ -171,11 +181,16 @@ def _to_openai(message: Message) -> dict[str, Any]:
 def _from_openai(message: Mapping[str, Any], names: dict[str, str]) -> dict[str, Any]:
     """`names` gathers the tool of each call, since a result names only the call's id."""
     role = "system" if message["role"] == "developer" else message["role"]
-    converted: dict[str, Any] = {"role": role, "content": _text_of(message.get("content"))}
+    for key in ("function_call", "audio"):
+        if message.get(key):
+            raise ValueError(f"only text and tool_calls are supported, and it has {key!r}")
+    content = _text_of(message.get("content")) or message.get("refusal") or ""
+    converted: dict[str, Any] = {"role": role, "content": content}
     if role == "assistant":
         calls = [_call_from_openai(call) for call in message.get("tool_calls") or ()]
         names.update((call["tool_call_id"], call["tool_name"]) for call in calls)
-        converted.update(tool_calls=calls, thinking=message.get("reasoning_content") or "")
+        thinking = message.get("reasoning_content") or message.get("reasoning") or ""
+        converted.update(tool_calls=calls, thinking=thinking)
     elif role == "tool":
         call_id = message["tool_call_id"]
         if call_id not in names:
@@ -196,6 +211,6 @@ def _text_of(content: str | list[Mapping[str, Any]] | None) -> str:
     if not isinstance(content, list):
         return "" if content is None else content
     for part in content:
-        if part["type"] != "text":
+        if part["type"] not in ("text", "refusal"):
             raise ValueError(f"only text is supported, and it has a part of type {part['type']!r}")
-    return "".join(part["text"] for part in content)
+    return "".join(part[part["type"]] for part in content)

@@ -51,6 +51,7 @@ def test_json_keeps_outcomes_and_any_text():
     ("data", "complaint"),
     [
         ("{", "not JSON"),
+        (None, "not JSON"),
         ("[]", "'version' and 'messages'"),
         ('{"version": 2, "messages": []}', "format version 2"),
         ('{"version": 1, "messages": [{"role": "user"}]}', "messages.0.user.content"),
@@ -78,11 +79,30 @@ def test_openai_content_may_be_null_or_parts():
     assert from_openai(messages) == [UserMessage("ab"), AssistantMessage("")]
 
 
+def test_openai_refusals_and_reasoning_are_kept():
+    messages = [
+        {"role": "assistant", "content": None, "refusal": "No.", "function_call": None},
+        {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]},
+        {"role": "assistant", "content": "Yes.", "refusal": None, "reasoning": "Hm."},
+    ]
+    refusal = AssistantMessage("No.")
+    assert from_openai(messages) == [refusal, refusal, AssistantMessage("Yes.", thinking="Hm.")]
+
+
+@pytest.mark.parametrize("convert", [to_json, to_openai, from_openai])
+@pytest.mark.parametrize("messages", [None, VERSION_1, {"role": "user"}, UserMessage("Hi.")])
+def test_a_conversation_must_be_a_list(convert, messages):
+    with pytest.raises(UserError, match="must be a list"):
+        convert(messages)
+
+
 @pytest.mark.parametrize(
     ("message", "complaint"),
     [
         ({"role": "user", "content": [{"type": "image_url"}]}, "image_url"),
         ({"role": "tool", "tool_call_id": "x", "content": ""}, "no earlier call"),
+        ({"role": "assistant", "function_call": {"name": "f"}}, "function_call"),
+        ({"role": "assistant", "audio": {"id": "a"}}, "audio"),
         ({"content": ""}, "lacks the key 'role'"),
         ({"role": "narrator", "content": ""}, "narrator"),
     ],
