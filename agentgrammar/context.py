@@ -21,7 +21,7 @@ class RunContext(Generic[Deps_co]):
     deps: Deps_co
     """What the caller passed as `deps=`."""
     usage: Usage = field(default_factory=Usage)
-    """What the finished turns have spent."""
+    """What the run had spent when the current turn began."""
     messages: tuple[Message, ...] = ()
     """The conversation that the model read for the current turn."""
     tool_call_id: str | None = None

@@ -35,7 +35,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class UsageLimits:
-    """Limits on one run. `None` lifts a limit."""
+    """Limits on one run, with the agents that it calls as tools. `None` lifts a limit."""
 
     turns: int | None = DEFAULT_TURNS
     """The last allowed turn can only answer."""

@@ -7,7 +7,7 @@ at once, but a model given by its id is loaded only when a run needs it.
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Coroutine, Iterable
 from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Generic, Union, get_args, get_origin
@@ -16,8 +16,10 @@ from typing_extensions import TypeForm, TypeVar
 
 from agentgrammar import models
 from agentgrammar.agent import bridge
-from agentgrammar.agent.approval import Approve, Approver, ask_caller
-from agentgrammar.agent.preparation import PreparedTurn, Preparer
+from agentgrammar.agent.account import Account
+from agentgrammar.agent.approval import Approve, Approver
+from agentgrammar.agent.caller import CALLER, Caller
+from agentgrammar.agent.preparation import Instructions, PreparedTurn, Preparer
 from agentgrammar.agent.rules import Rules, check_tool_choice
 from agentgrammar.agent.run import Run
 from agentgrammar.agent.stream import RunStream
@@ -25,7 +27,6 @@ from agentgrammar.agent.transcript import Transcript
 from agentgrammar.checks import check_count
 from agentgrammar.context import RunContext
 from agentgrammar.errors import UserError
-from agentgrammar.events import RunEnd
 from agentgrammar.messages import Message
 from agentgrammar.models import Model
 from agentgrammar.protocols.shape import TurnShape
@@ -60,7 +61,7 @@ class Agent(Generic[Deps, Output]):
         self,
         model: ModelSource,
         *,
-        instructions: str | Callable[[RunContext[Deps]], str | Awaitable[str]] | None = None,
+        instructions: Instructions[Deps] | None = None,
         tools: Iterable[ToolSource] = (),
         output_type: TypeForm[Output] = str,  # type: ignore[assignment]
         protocol: type | None = None,
@@ -93,31 +94,23 @@ class Agent(Generic[Deps, Output]):
         prompt: str | None = None,
         *,
         deps: Deps | None = None,
-        message_history: Iterable[Message] = (),
+        message_history: Iterable[Message] | None = (),
         model: ModelSource | None = None,
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
         approve: Approve[Deps] | None = None,
     ) -> RunResult[Output]:
         """Run until the model answers. The arguments are those of `stream`."""
-        async with self.stream(
-            prompt,
-            deps=deps,
-            message_history=message_history,
-            model=model,
-            model_settings=model_settings,
-            usage_limits=usage_limits,
-            approve=approve,
-        ) as events:
-            [result] = [event.result async for event in events if isinstance(event, RunEnd)]
-        return result
+        transcript = Transcript(message_history, prompt)
+        run = self._run(transcript, deps, model, model_settings, usage_limits, approve)
+        return await run.result()
 
     def run_sync(
         self,
         prompt: str | None = None,
         *,
         deps: Deps | None = None,
-        message_history: Iterable[Message] = (),
+        message_history: Iterable[Message] | None = (),
         model: ModelSource | None = None,
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
@@ -143,7 +136,7 @@ class Agent(Generic[Deps, Output]):
         prompt: str | None = None,
         *,
         deps: Deps | None = None,
-        message_history: Iterable[Message] = (),
+        message_history: Iterable[Message] | None = (),
         model: ModelSource | None = None,
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
@@ -175,7 +168,8 @@ class Agent(Generic[Deps, Output]):
     ) -> Tool[[RunContext[Deps], str], Coroutine[Any, Any, Output]]:
         """This agent as another's tool. Each call is a new run, with the caller's `deps`.
 
-        The arguments are those of `@tool`. The caller's `approve` decides this agent's calls.
+        The arguments are those of `@tool`. The caller's `approve` decides this agent's calls, and
+        what this agent spends counts in the caller's `usage` and against its limits.
         """
 
         async def ask(context: RunContext[Any], prompt: str) -> Any:
@@ -184,7 +178,8 @@ class Agent(Generic[Deps, Output]):
             Args:
                 prompt: The whole task. The agent sees nothing else of this conversation.
             """
-            return (await self.run(prompt, deps=context.deps, approve=ask_caller)).output
+            run = self._run(Transcript((), prompt), context.deps, None, caller=CALLER.get())
+            return (await run.result()).output
 
         return tool(
             ask,
@@ -204,19 +199,22 @@ class Agent(Generic[Deps, Output]):
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
         approve: Approve[Deps] | None = None,
+        caller: Caller | None = None,
     ) -> Run:
         if deps is None and not _allows_none(self._deps_type):
             raise UserError(f"the agent's deps_type is {self._deps_type!r}, so a run needs deps=")
         settings = merged(self._settings, _checked(model_settings, ModelSettings, "model_settings"))
         self._check_tool_choice(settings)
         limits = _checked(usage_limits, UsageLimits, "usage_limits")
+        account = Account(limits, caller.account if caller else None)
         return Run(
             get_model=partial(self._load_off_loop, self._source(model)),
             preparer=self._preparer,
             toolbox=self._toolbox,
             settings=settings,
-            rules=Rules(settings, limits, self._retries),
-            approver=Approver(approve),
+            rules=Rules(settings, account, self._retries),
+            account=account,
+            approver=caller.approver if caller else Approver(approve),
             deps=deps,
             transcript=transcript,
         )

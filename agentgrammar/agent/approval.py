@@ -6,7 +6,6 @@ be a prompt at a terminal.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, Final, TypeAlias, TypeVar
 
@@ -26,7 +25,6 @@ Verdict: TypeAlias = bool | str | Defer | type[Defer]
 Approve: TypeAlias = Callable[[ToolCall, RunContext[Deps]], Verdict | Awaitable[Verdict]]
 
 _DENIED: Final = "The user denied this call, so it did not run."
-_CALLERS: Final[ContextVar["Approver"]] = ContextVar("approver")
 
 
 class Approver:
@@ -37,10 +35,6 @@ class Approver:
             raise UserError(f"approve must be a function of (call, ctx), not {callback!r}")
         self._callback = callback
         self._asking = asyncio.Lock()
-
-    def share(self) -> None:
-        """Let an agent that is called as a tool, from the current task, ask here too."""
-        _CALLERS.set(self)
 
     async def objection(self, call: ToolCall, context: RunContext[Any]) -> str | Defer | None:
         """What to tell the model instead of running `call`, or `None` if it is approved."""
@@ -57,10 +51,3 @@ class Approver:
         raise UserError(
             f"approve must return True, False, a denial message or Defer, not {verdict!r}"
         )
-
-
-async def ask_caller(call: ToolCall, context: RunContext[Any]) -> Verdict:
-    """The `approve` of an agent that is called as a tool."""
-    approver = _CALLERS.get(None)
-    objection = await approver.objection(call, context) if approver else Defer()
-    return True if objection is None else objection

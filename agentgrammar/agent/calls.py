@@ -5,6 +5,7 @@ model could mend becomes a result for it to read. Any other exception ends the r
 """
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
@@ -12,12 +13,18 @@ import pydantic_core
 from opentelemetry.trace import Span
 
 from agentgrammar.agent import tracing
-from agentgrammar.agent.approval import Approver, Defer
+from agentgrammar.agent.approval import Defer
+from agentgrammar.agent.caller import CALLER, Caller
 from agentgrammar.context import RunContext
-from agentgrammar.errors import AgentGrammarError, AgentRunError, ModelRetry
+from agentgrammar.errors import (
+    AgentGrammarError,
+    AgentRunError,
+    ApprovalRequired,
+    ModelRetry,
+    UsageLimitExceeded,
+)
 from agentgrammar.events import ToolCall, ToolResult
 from agentgrammar.messages import Outcome, RecordedCall, ToolMessage
-from agentgrammar.protocols.offer import Offer
 from agentgrammar.tools import invocation
 from agentgrammar.tools.declaration import Tool, bind, parameters_of
 from agentgrammar.tools.invocation import failure
@@ -70,12 +77,11 @@ class TurnCalls:
     """`span` is the run's."""
 
     def __init__(
-        self, offer: Offer, context: RunContext[Any], approver: Approver, span: Span
+        self, tools: Iterable[Tool], context: RunContext[Any], caller: Caller, span: Span
     ) -> None:
-        self._tools = {tool.name: tool for tool in offer.tools}
-        self._max_calls = offer.max_calls
+        self._tools = {tool.name: tool for tool in tools}
         self._context = context
-        self._approver = approver
+        self._caller = caller
         self._span = span
         self._failure: AgentGrammarError | None = None
         self.calls: list[Call] = []
@@ -92,15 +98,15 @@ class TurnCalls:
         self.calls.append(call)
         if tool is None:  # it was deferred, and has been disabled since
             call.settle("denied", "The tool is no longer available, so the call did not run.")
-        elif (
-            len(self.calls) > self._max_calls
-        ):  # a grammar bounds each list of calls, not their sum
-            call.settle("denied", f"Only {self._max_calls} calls could run in this turn.")
         elif valid := _validate(call, tool):
             call.task = asyncio.create_task(
                 self._serve(call, tool, valid), name=f"tool {tool.name}"
             )
         return call.valid
+
+    def deny(self, recorded: RecordedCall, reason: str) -> None:
+        self.calls.append(call := Call(recorded, self._tools.get(recorded.tool_name)))
+        call.settle("denied", reason)
 
     def check(self) -> None:
         """Raise the failure of any call, so the run needn't wait for the rest of the turn."""
@@ -135,19 +141,34 @@ class TurnCalls:
             return
         try:
             with tracing.call_span(self._span, call.recorded) as span:
-                self._approver.share()
+                CALLER.set(self._caller)
                 await _execute(call, tool, valid.args, context)
                 tracing.note_result(span, call.message())
         except Exception as error:
-            self._failure = self._failure or failure(f"tool {tool.name!r}", error)
+            self._failure = self._failure or _tool_failure(tool, error)
 
     async def _approved(self, call: Call, valid: ToolCall, context: RunContext[Any]) -> bool:
-        objection = await self._approver.objection(valid, context)
+        objection = await self._caller.approver.objection(valid, context)
         if isinstance(objection, Defer):
             call.deferred = True
         elif objection is not None:
             call.settle("denied", objection)
         return objection is None
+
+
+def _tool_failure(tool: Tool, error: Exception) -> AgentRunError:
+    if isinstance(error, UsageLimitExceeded):
+        ended: AgentRunError = UsageLimitExceeded(f"in tool {tool.name!r}, {error}")
+    elif isinstance(error, ApprovalRequired):
+        ended = AgentRunError(
+            f"tool {tool.name!r} ran an agent that deferred "
+            f"{[call.tool_name for call in error.pending]}, and that run can't be resumed from "
+            "this one; decide those calls in approve="
+        )
+    else:
+        return failure(f"tool {tool.name!r}", error)
+    ended.__cause__ = error
+    return ended
 
 
 def _validate(call: Call, tool: Tool) -> ToolCall | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from agentgrammar.context import RunContext
 from agentgrammar.errors import UserError
@@ -16,6 +16,9 @@ from agentgrammar.tools import Tool
 from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.declaration import parameters_of
 from agentgrammar.tools.invocation import evaluate
+
+Deps = TypeVar("Deps")
+Instructions: TypeAlias = str | Callable[[RunContext[Deps]], str | Awaitable[str | None] | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,7 @@ class PreparedTurn:
 
 @dataclass(frozen=True, slots=True)
 class Preparer:
-    instructions: str | Callable[[RunContext[Any]], str | Awaitable[str]]
+    instructions: Instructions[Any]
     shape: TurnShape
 
     async def prepare(
@@ -51,7 +54,7 @@ class Preparer:
     ) -> PreparedTurn:
         context = choices.context
         instructions = await evaluate(self.instructions, context, "the instructions function")
-        if not isinstance(instructions, str):
+        if not isinstance(instructions, str | None):
             raise UserError(f"the instructions function returned {instructions!r}, not a string")
         format_ = await self.shape.for_turn(model.dialect, offer, choices, settings.thinking_tokens)
         offer = format_.offer
@@ -59,5 +62,7 @@ class Preparer:
             {"name": t.name, "description": t.description, "parameters": parameters_of(t).schema}
             for t in offer.tools
         ]
-        chat = Chat(instructions, context.messages, tools, format_.instructions, format_.reminder)
+        chat = Chat(
+            instructions or "", context.messages, tools, format_.instructions, format_.reminder
+        )
         return PreparedTurn(model, context, offer, format_, chat, await model.encode(chat))

@@ -4,15 +4,16 @@ Limits become part of the next turn's grammar wherever they can, so a run that r
 to answer. It fails only if no turn could keep both the limit and the `tool_choice`.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from agentgrammar.agent.account import Account
 from agentgrammar.agent.calls import Call
 from agentgrammar.errors import AgentRunError, UsageLimitExceeded, UserError
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS, ModelSettings
 from agentgrammar.tools import Tool
-from agentgrammar.usage import Usage, UsageLimits
 
 
 def check_tool_choice(settings: ModelSettings, tools: Mapping[str, Tool]) -> None:
@@ -24,24 +25,22 @@ def check_tool_choice(settings: ModelSettings, tools: Mapping[str, Tool]) -> Non
 
 
 class Rules:
-    def __init__(self, settings: ModelSettings, limits: UsageLimits, retries: int) -> None:
+    def __init__(self, settings: ModelSettings, account: Account, retries: int) -> None:
         self._choice = settings.tool_choice or "auto"
         self._max_parallel_calls = settings.max_parallel_calls or DEFAULT_MAX_PARALLEL_CALLS
-        self._limits = limits
+        self._account = account
         self._retries = retries
         self._tool_failures = Counter[str]()
         self._invalid_replies = 0
         self._is_retake = False
 
-    def offer(self, enabled: Mapping[str, Tool], usage: Usage) -> Offer:
+    def offer(self, enabled: Mapping[str, Tool]) -> Offer:
         is_retake, self._is_retake = self._is_retake, False
-        limits = self._limits
-        turns_left = None if limits.turns is None else limits.turns - usage.turns
-        if turns_left == 0:
-            raise UsageLimitExceeded(f"no valid answer within the limit of {limits.turns} turns")
+        turns_left = self._account.turns_left()
+        if turns_left <= 0:
+            raise self._exceeded("no turn is left for an answer")
         max_calls = 0 if turns_left == 1 or self._choice == "none" else self._max_parallel_calls
-        if limits.tool_calls is not None:
-            max_calls = min(max_calls, limits.tool_calls - usage.tool_calls)
+        max_calls = int(min(max_calls, self._account.calls_left()))
         if self._choice in ("auto", "none"):
             if enabled and max_calls:
                 return Offer(tuple(enabled.values()), max_calls, is_retake=is_retake)
@@ -51,18 +50,21 @@ class Rules:
         if not chosen:
             raise UserError(f"tool_choice is {self._choice!r}, but no such tool is enabled")
         if not max_calls:
-            raise UsageLimitExceeded(
+            raise self._exceeded(
                 f"tool_choice={self._choice!r} needs a call and then an answer, "
-                f"and {limits} leaves no room for both"
+                "and there is no room for both"
             )
         return Offer(tuple(chosen), max_calls, must_call=True)
 
-    def token_budget(self, spent: int) -> int | None:
-        """How many more tokens the model may write. Raises if that is none."""
-        limit = self._limits.total_tokens
-        if limit is not None and spent >= limit:
-            raise UsageLimitExceeded(f"the run needs more than its limit of {limit} total_tokens")
-        return None if limit is None else limit - spent
+    def token_budget(self, prompt_tokens: int) -> int | None:
+        """How many tokens the model may write after such a prompt. Raises if that is none."""
+        self.check_tokens(prompt_tokens + 1)
+        left = self._account.tokens_left() - prompt_tokens
+        return None if left == math.inf else int(left)
+
+    def check_tokens(self, needed: int) -> None:
+        if self._account.tokens_left() < needed:
+            raise self._exceeded("the run needs more total_tokens")
 
     def note_calls(self, calls: Sequence[Call]) -> None:
         """Take in a turn's results. A tool's failures in one turn count once, and a denial not."""
@@ -85,3 +87,6 @@ class Rules:
 
     def note_retake(self) -> None:
         self._is_retake = True
+
+    def _exceeded(self, reason: str) -> UsageLimitExceeded:
+        return UsageLimitExceeded(f"{reason}, under {self._account.describe_limits()}")

@@ -4,30 +4,32 @@ Nothing happens between two events except the calls already started, which is al
 there is to manage. However the generator ends, it cancels those calls and waits for them.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry.trace import Span
 
 from agentgrammar.agent import tracing
+from agentgrammar.agent.account import Account
 from agentgrammar.agent.approval import Approver
+from agentgrammar.agent.caller import Caller
 from agentgrammar.agent.calls import TurnCalls
 from agentgrammar.agent.preparation import PreparedTurn, Preparer
 from agentgrammar.agent.rules import Rules, check_tool_choice
 from agentgrammar.agent.transcript import Transcript
 from agentgrammar.context import RunContext
 from agentgrammar.errors import AgentRunError, ApprovalRequired, OutputTruncated
-from agentgrammar.events import Event, RunEnd, TurnEnd
+from agentgrammar.events import Event, RunEnd, ToolCall, TurnEnd
 from agentgrammar.messages import RecordedCall, UserMessage
-from agentgrammar.models.base import Model
+from agentgrammar.models.base import Model, Step
 from agentgrammar.protocols import Answer
 from agentgrammar.protocols.instances import Reading
-from agentgrammar.protocols.offer import Offer
 from agentgrammar.protocols.reader import TurnReader
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings
+from agentgrammar.tools import Tool
 from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.toolbox import OpenToolbox, Toolbox
 from agentgrammar.usage import Usage
@@ -37,9 +39,20 @@ from agentgrammar.usage import Usage
 class _Progress:
     """How far the model has got with a turn."""
 
-    usage: Usage
+    account: Account
+    usage: Usage = field(default_factory=lambda: Usage(turns=1))
     finished: bool = False
     cuts: list[str] = field(default_factory=list)
+
+    def charge(self, spent: Usage) -> None:
+        self.usage += spent
+        self.account.charge(spent)
+
+    def advance(self, step: Step) -> None:
+        recounted = step.input_tokens - self.usage.input_tokens if step.input_tokens else 0
+        self.charge(Usage(recounted, step.tokens))
+        self.finished |= step.finished
+        self.cuts += step.cuts
 
 
 @dataclass(kw_only=True)
@@ -49,10 +62,10 @@ class Run:
     toolbox: Toolbox
     settings: ModelSettings
     rules: Rules
+    account: Account
     approver: Approver
     deps: Any
     transcript: Transcript
-    usage: Usage = field(default_factory=Usage)
     _turns: list[TurnEnd] = field(default_factory=list)
     _calls: TurnCalls | None = None
     _answer: Answer | None = None
@@ -73,10 +86,15 @@ class Run:
             finally:
                 # Only this outermost generator may wait as it closes. A loop that shuts down
                 # closes them all at once, and would find an inner one already running.
-                tracing.note_usage(span, self.usage)
+                tracing.note_usage(span, self.account.usage)
                 async with aclosing(tools):
                     await self._cancel_calls()
         yield RunEnd(self._result(self._answer))
+
+    async def result(self) -> RunResult[Any]:
+        async with aclosing(self.events()) as events:
+            [result] = [event.result async for event in events if isinstance(event, RunEnd)]
+        return result
 
     async def first_turn(self) -> PreparedTurn:
         """What the model would be asked first. Nothing is generated."""
@@ -85,18 +103,19 @@ class Run:
 
     async def _prepare(self, tools: OpenToolbox) -> PreparedTurn:
         model = await self.get_model()
-        if self.toolbox.toolsets and self.settings.tool_choice and not self.usage.turns:
+        if self.toolbox.toolsets and self.settings.tool_choice and not self._turns:
             check_tool_choice(self.settings, await tools.all())
         choices = TurnChoices(self._context())
-        offer = self.rules.offer(await tools.offer(choices), self.usage)
+        offer = self.rules.offer(await tools.offer(choices))
+        self.account.charge(Usage(turns=1))  # at once, or another run might be offered it too
         return await self.preparer.prepare(model, offer, choices, self.settings)
 
     async def _turn(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
         turn = await self._prepare(tools)
         tracing.note_model(span, turn.model)
-        calls = self._calls = TurnCalls(turn.offer, turn.context, self.approver, span)
+        calls = self._new_calls(turn.offer.tools, turn.context, span)
         reader = turn.format.reader(self.transcript.call_ids)
-        progress = _Progress(Usage(len(turn.prompt.tokens), turns=1))
+        progress = _Progress(self.account)
         with tracing.turn_span(span, turn.model, self.settings, turn.chat) as turn_span:
             async with aclosing(self._generate(turn, reader, calls, progress)) as events:
                 async for event in events:
@@ -104,8 +123,7 @@ class Run:
             tracing.note_usage(turn_span, progress.usage)
             tracing.note_reply(turn_span, reader.message(), finished=progress.finished)
 
-        spent = replace(progress.usage, tool_calls=min(len(calls.calls), turn.offer.max_calls))
-        self.usage += spent
+        spent = progress.usage
         reading = turn.format.validate(reader, calls.valid()) if progress.finished else None
         if reading:
             self._turns.append(TurnEnd(reading.turn, spent, turn.format.names(progress.cuts)))
@@ -114,9 +132,9 @@ class Run:
             if await calls.wait_for(call):
                 yield call.event()
         if not reading:
-            self.rules.token_budget(self.usage.total_tokens)
+            self.rules.check_tokens(1)
             raise OutputTruncated(
-                f"turn {self.usage.turns} was cut off after {spent.output_tokens} tokens, "
+                f"turn {len(self._turns) + 1} was cut off after {spent.output_tokens} tokens, "
                 "by max_tokens or the end of the model's context"
             )
         self._conclude(turn, reading, calls)
@@ -138,27 +156,38 @@ class Run:
     async def _generate(
         self, turn: PreparedTurn, reader: TurnReader, calls: TurnCalls, progress: _Progress
     ) -> AsyncGenerator[Event, None]:
-        budget = self.rules.token_budget(self.usage.total_tokens + progress.usage.input_tokens)
+        budget = self.rules.token_budget(len(turn.prompt.tokens))
+        progress.charge(Usage(input_tokens=len(turn.prompt.tokens)))
         self.transcript.begin_turn(reader, calls)
         generation = turn.model.generate(turn.prompt, turn.grammar, self.settings, budget)
         async with aclosing(generation):
             async for step in generation:
                 calls.check()
-                read_tokens = step.input_tokens or progress.usage.input_tokens
-                progress.usage = Usage(read_tokens, progress.usage.output_tokens + step.tokens, 1)
-                progress.finished |= step.finished
-                progress.cuts += step.cuts
+                progress.advance(step)
+                self.rules.check_tokens(0)  # an agent that is a tool may have spent the budget
                 for read in map(reader.read, step.pieces):
-                    if event := calls.start(read) if isinstance(read, RecordedCall) else read:
-                        yield event
+                    if isinstance(read, RecordedCall):
+                        read = self._start(read, turn, calls, progress)
+                    if read:
+                        yield read
+
+    def _start(
+        self, call: RecordedCall, turn: PreparedTurn, calls: TurnCalls, progress: _Progress
+    ) -> ToolCall | None:
+        # A grammar bounds each list of calls, but not their sum, nor what other runs spend.
+        made = progress.usage.tool_calls
+        if made == turn.offer.max_calls or not self.account.calls_left():
+            calls.deny(call, f"Only {made} calls could run in this turn.")
+            return None
+        progress.charge(Usage(tool_calls=1))
+        return calls.start(call)
 
     async def _resume(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
         """Settle the calls that an earlier run deferred."""
         pending = self.transcript.take_pending(await tools.all())
         context = self._context()
         enabled = await tools.offer(TurnChoices(context))
-        offer = Offer(tuple(enabled.values()), len(pending))
-        calls = self._calls = TurnCalls(offer, context, self.approver, span)
+        calls = self._new_calls(enabled.values(), context, span)
         self.transcript.begin_turn(None, calls)
         for recorded in pending:
             if event := calls.start(recorded):
@@ -167,6 +196,10 @@ class Run:
             if await calls.wait_for(call):
                 yield call.event()
         self._end_turn(calls)
+
+    def _new_calls(self, tools: Iterable[Tool], context: RunContext[Any], span: Span) -> TurnCalls:
+        self._calls = TurnCalls(tools, context, Caller(self.approver, self.account), span)
+        return self._calls
 
     def _end_turn(self, calls: TurnCalls) -> None:
         self.transcript.end_turn()
@@ -180,12 +213,12 @@ class Run:
 
     def _context(self) -> RunContext[Any]:
         messages = tuple(self.transcript.all_messages())
-        return RunContext(deps=self.deps, usage=self.usage, messages=messages)
+        return RunContext(deps=self.deps, usage=self.account.usage, messages=messages)
 
     def _result(self, answer: Answer) -> RunResult[Any]:
         return RunResult(
             answer.value,
-            self.usage,
+            self.account.usage,
             [end.turn for end in self._turns],
             [end.cuts for end in self._turns],
             tuple(self.transcript.all_messages()),

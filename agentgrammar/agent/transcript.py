@@ -21,8 +21,8 @@ from agentgrammar.protocols.reader import TurnReader
 
 
 class Transcript:
-    def __init__(self, history: Iterable[Message], prompt: str | None) -> None:
-        self._history = checked_messages(history)
+    def __init__(self, history: Iterable[Message] | None, prompt: str | None) -> None:
+        self._history = checked_messages(() if history is None else history)
         self.pending = _pending_calls(self._history)
         """The calls that an earlier run deferred."""
         if not isinstance(prompt, str | None):

@@ -29,6 +29,12 @@ def test_an_answer_with_nothing_to_choose_is_a_mistake():
         Agent(ScriptedModel([]), output_type=Label).run_sync("Go.", deps=[])
 
 
+def test_none_stands_for_no_history_and_no_instructions():
+    agent = Agent(ScriptedModel(["Hello."]), instructions=lambda ctx: None)
+    assert agent.run_sync("Hi.", message_history=None).output == "Hello."
+    assert agent.model.prompts == ["[user]\nHi.\n"]
+
+
 def test_an_agent_as_a_tool_gets_the_prompt_and_the_deps_and_gives_its_output():
     inner = Agent(
         ScriptedModel(["[1, 2]"]), instructions=lambda ctx: ctx.deps, output_type=list[int]

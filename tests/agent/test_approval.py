@@ -177,7 +177,7 @@ def test_an_agent_that_is_a_tool_asks_its_callers_callback(files):
         cleaner = files.agent(DELETE_A, "Cleaned.").as_tool("clean", "Cleans up.")
         return Agent(ScriptedModel([call("clean", prompt="Tidy."), "Done."]), tools=[cleaner])
 
-    with pytest.raises(AgentRunError, match="tool 'clean' failed with ApprovalRequired"):
+    with pytest.raises(AgentRunError, match=r"'clean' ran an agent that deferred .'delete'"):
         outer().run_sync("Go.")
     assert files.log == []
     result = outer().run_sync("Go.", approve=lambda call, ctx: True)

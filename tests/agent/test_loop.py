@@ -219,7 +219,7 @@ class TestLimits:
 
     def test_no_valid_answer_in_the_last_turn_exceeds_the_limit(self):
         agent = Agent(ScriptedModel(["3"]), output_type=Even)
-        with pytest.raises(UsageLimitExceeded, match="1 turns"):
+        with pytest.raises(UsageLimitExceeded, match=r"no turn is left.*turns=1"):
             agent.run_sync("Pick.", usage_limits=UsageLimits(turns=1))
 
     def test_spent_calls_leave_only_the_answer(self):
@@ -234,7 +234,7 @@ class TestLimits:
         needed = run(PING, "A long answer.").usage.total_tokens
         assert run(PING, "A long answer.", limits=UsageLimits(total_tokens=needed)).output
         for limit in (1, needed // 2, needed - 1):
-            with pytest.raises(UsageLimitExceeded, match=f"{limit} total_tokens"):
+            with pytest.raises(UsageLimitExceeded, match=f"total_tokens={limit}"):
                 run(PING, "A long answer.", limits=UsageLimits(total_tokens=limit))
 
     def test_a_call_that_is_cut_off_never_runs(self):
@@ -268,7 +268,7 @@ CALLED = AssistantMessage("", (RecordedCall("a", "ping", "{}"),))
     [
         ({"model": 3}, {}, "model must be"),
         ({"instructions": ["a"]}, {}, "instructions must be"),
-        ({"instructions": lambda context: None}, {}, "returned None"),
+        ({"instructions": lambda context: 7}, {}, "returned 7"),
         ({"tools": tool(ping)}, {}, "tools must be a list"),
         ({"output_type": Opaque}, {}, "output_type"),
         ({"output_type": Holder}, {}, "output_type"),
