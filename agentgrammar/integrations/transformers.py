@@ -79,24 +79,44 @@ class _Generation:
         self.outputs = [Output.of(compiled) for _ in prompts]
         self._ids = prompts
         self._start = prompts.shape[1]
+        self._has_drafts = False
 
     def follow(self, ids: _Ids) -> bool:
-        """Move on to `ids` if each row is a known row, or the start of one, and one more token."""
-        known = ids.shape[1] - 1
-        if len(ids) != len(self._ids) or not self._start <= known <= self._ids.shape[1]:
+        """Move on to `ids`, if `generate` could have come to them from the last."""
+        width, seen = ids.shape[1], self._ids.shape[1]
+        if len(ids) != len(self._ids) or not self._start <= width <= seen + 1:
             return False
-        before, after = self._ids[:, :known], ids[:, :known]
-        if not np.array_equal(before, after):
-            outputs = dict(zip(map(np.ndarray.tobytes, before), self.outputs, strict=True))
-            parents = [outputs.get(row.tobytes()) for row in after]
-            if None in parents:
-                return False
-            self.outputs = [parent.fork() for parent in parents if parent]
-        for output, token in zip(self.outputs, ids[:, -1].tolist(), strict=True):
-            output.truncate(known - self._start)
-            output.append(token)
+        if not (self._inherit(ids[:, :-1]) if width > seen else self._may_go_back_to(ids)):
+            return False
+        length = width - self._start
+        for output, last in zip(self.outputs, ids[:, -1:].tolist(), strict=True):
+            output.truncate(max(length - 1, 0))
+            if length:
+                output.append(last[0])
         self._ids = ids
         return True
+
+    def _inherit(self, ids: _Ids) -> bool:
+        """Give each row the output of the known row that it equals, as beam search needs."""
+        if np.array_equal(ids, self._ids):
+            return True
+        outputs = dict(zip(map(np.ndarray.tobytes, self._ids), self.outputs, strict=True))
+        parents = [outputs.get(row.tobytes()) for row in ids]
+        if None in parents:
+            return False
+        self.outputs = [parent.fork() for parent in parents if parent]
+        return True
+
+    def _may_go_back_to(self, ids: _Ids) -> bool:
+        """Only a single row has drafts, and one is read again before a token of it is replaced."""
+        width = ids.shape[1]
+        if len(ids) > 1 or not np.array_equal(ids[:, :-1], self._ids[:, :width][:, :-1]):
+            return False
+        if np.array_equal(ids, self._ids[:, :width]):
+            self._has_drafts = True
+        elif width == self._start:
+            return False
+        return self._has_drafts
 
     def check_not_stuck(self, stuck: NDArray[np.bool_]) -> None:
         """A beam may be left with no token. If all of a prompt's are, garbage would follow."""

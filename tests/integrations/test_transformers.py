@@ -91,10 +91,35 @@ def test_drafts_change_nothing(network, processor, prompt):
     assert generate(network, processor, [prompt], prompt_lookup_num_tokens=4) == plain
 
 
+def test_a_draft_that_ends_the_output_can_be_taken_back():
+    processor = GrammarLogitsProcessor(Engine(Vocabulary.of_bytes()).compile(regex("a(bc)?")))
+    prompt, a, b, stop = 0, ord("a"), ord("b"), 256
+    drafted, verified = [[], [a]], [[], [a], [a, stop]]
+    for output in (*drafted, *verified, [a, b]):
+        scores = processor(torch.tensor([[prompt, *output]]), torch.zeros(1, 257))
+    assert scores[0].isfinite().nonzero().tolist() == [[ord("c")]]
+
+
 def test_reuse_gives_what_a_new_processor_would(network, engine, processor):
     for prompts in (["One"], ["One"], ["One!"], ["One! Two"], PROMPTS, PROMPTS[::-1], ["On"]):
         fresh = GrammarLogitsProcessor(engine.compile(regex(PATTERN)))
         assert generate(network, processor, prompts) == generate(network, fresh, prompts)
+
+
+@pytest.mark.parametrize("longer", [["Onea"], ["Onef"], ["Onea", "Two!"]], ids=str)
+def test_a_prompt_that_is_the_last_and_one_more_token_is_new(network, processor, longer):
+    [first, *_] = generate(network, processor, [prompt[:-1] for prompt in longer])
+    assert first[0] not in "af"
+    assert all_match(generate(network, processor, longer))
+
+
+def test_a_prompt_may_be_given_as_embeddings(network, processor):
+    embeddings = network.get_input_embeddings()(torch.tensor([[50, 60]]))
+    for _ in range(2):
+        [ids] = network.generate(
+            inputs_embeds=embeddings, logits_processor=[processor], max_new_tokens=20
+        )
+        assert all_match([byte_tokenizer().decode(ids, skip_special_tokens=True)])
 
 
 def test_a_finished_output_as_the_next_prompt_starts_anew(network, processor):

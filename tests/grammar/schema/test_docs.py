@@ -32,6 +32,8 @@ def test_every_keyword_and_format_has_its_row():
 def test_every_limit_is_listed_with_its_default():
     defaults = {}
     for path in (ROOT / "agentgrammar").rglob("*.py"):
+        if path.parent.name == "cli":  # whose bounds only shorten what is shown
+            continue
         for name in re.findall(r"^(MAX_\w+).* = ", path.read_text(encoding="utf-8"), re.MULTILINE):
             module = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(
                 ".__init__"
