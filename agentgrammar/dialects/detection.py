@@ -9,11 +9,11 @@ import json
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any, Final
 
-from agentgrammar.dialects.dialect import Dialect, Thinking, identity
+from agentgrammar.dialects.dialect import CallFormat, Dialect, Thinking, identity
 from agentgrammar.dialects.families import BY_TOOL_LIST, DIALECTS, FALLBACK
 from agentgrammar.dialects.placeholders import fill
 
@@ -131,12 +131,17 @@ class _Probe:
         exchange = self.exchange(dialect.calls.call_id, as_text, detail)
         # Calls with no marker of their own could be the inside of a format that we don't know.
         openings = ("",) if dialect.calls.with_prose else ("|>", self.prompt.rstrip()[-8:])
-        for spelling in dialect.calls.spellings:
-            written = replace(dialect.calls, call=spelling).write([(_NAME, _ARGUMENTS[detail])])
+        for written in _probe_calls(dialect.calls, detail):
             before, found, _ = exchange.partition(written)
             if found and before.rstrip().endswith(openings):
                 return len(written)
         return 0
+
+
+@lru_cache(maxsize=128)
+def _probe_calls(calls: CallFormat, detail: int) -> tuple[str, ...]:
+    probe = [(_NAME, _ARGUMENTS[detail])]
+    return tuple(replace(calls, call=spelling).write(probe) for spelling in calls.spellings)
 
 
 def _exchange(call_id: str, as_text: bool, detail: int, prose: str = "") -> list[Entry]:

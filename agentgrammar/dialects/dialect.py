@@ -109,6 +109,8 @@ class Dialect:
     channels: Channels | None = None
     stops: tuple[str, ...] = ()
     """Markers that end a turn, beside the tokenizer's own stop tokens."""
+    padded: bool = False
+    """Whether newlines at the start and the end of a turn are layout, and no part of an answer."""
 
     def __post_init__(self) -> None:
         _check_types(self, str, "name", "think_begin", "think_end")

@@ -37,7 +37,10 @@ class Written:
 
 
 class TurnReader:
-    """Reads one turn of the protocol `root`, whose `parts` are given by their labels."""
+    """Reads one turn of the protocol `root`, whose `parts` are given by their labels.
+
+    If it is `padded`, its two ends count as markers.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,8 @@ class TurnReader:
         parts: Mapping[str, Part],
         contents: Mapping[Part, Content],
         calls: CallReader,
+        *,
+        padded: bool,
     ) -> None:
         self.root = Written(root)
         self.calls: list[RecordedCall] = []
@@ -53,7 +58,7 @@ class TurnReader:
         self._call_reader = calls
         self._open = [self.root]
         self._in_calls = False
-        self._after_marker = False
+        self._padded = self._after_marker = padded
         self._newlines = 0  # held back, until it is known whether text or a marker follows them
 
     def message(self) -> AssistantMessage:
@@ -96,7 +101,8 @@ class TurnReader:
 
     def _close(self) -> Event | None:
         written, event = self._open[-1], None
-        if isinstance(written.part, Output) and not self.calls and not self._at_frame():
+        is_last = isinstance(written.part, Output) and not (self.calls or self._padded)
+        if is_last and not self._at_frame():
             event = self._delta("\n" * self._newlines)  # no marker follows the answer
         self._after_marker |= bool(written.chunks)
         self._newlines = 0
@@ -104,7 +110,8 @@ class TurnReader:
         return event
 
     def _at_frame(self) -> bool:
-        return self._after_marker and not self._open[-1].chunks
+        written = self._open[-1]  # the marker before thinking may be the prompt's
+        return (self._after_marker or isinstance(written.part, Thinking)) and not written.chunks
 
     def _is_framed(self, part: Part) -> bool:
         """Whether newlines at the edges of the part's text are layout."""

@@ -16,7 +16,7 @@ from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.nodes import NOTHING, Unenforced
 from agentgrammar.messages import ToolMessage
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts
-from agentgrammar.protocols.calls import CallReader, TurnSyntax
+from agentgrammar.protocols.calls import TurnSyntax
 from agentgrammar.protocols.contents import Content, FreeText, Json, answer_content
 from agentgrammar.protocols.declaration import checked_parts
 from agentgrammar.protocols.description import describe, describe_answer, nudge, reminder
@@ -28,7 +28,6 @@ from agentgrammar.protocols.reader import TurnReader
 from agentgrammar.protocols.ready_made import Plain
 from agentgrammar.protocols.turn_grammar import Materials, protocol_grammar
 from agentgrammar.tools.choices import TurnChoices
-from agentgrammar.tools.declaration import parameters_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +37,7 @@ class TurnFormat:
     grammar: Grammar
     instructions: str
     _answer: FreeText | Json
-    _dialect: Dialect
+    _syntax: TurnSyntax
     _root: Group
     _parts: Mapping[str, Part]
     _contents: Mapping[Part, Content]
@@ -57,8 +56,8 @@ class TurnFormat:
         return self._root is PLAIN
 
     def reader(self, call_ids: Iterator[str]) -> TurnReader:
-        calls = CallReader(self._dialect, call_ids)
-        return TurnReader(self._root, self._parts, self._contents, calls)
+        calls, padded = self._syntax.reader(call_ids), self._syntax.padded
+        return TurnReader(self._root, self._parts, self._contents, calls, padded=padded)
 
     def validate(self, reader: TurnReader, valid: Sequence[ToolCall]) -> Reading:
         return read_turn(reader, self._contents, valid)
@@ -67,7 +66,7 @@ class TurnFormat:
         return tuple(name_of(self._parts[label]) for label in labels)
 
     def unenforced(self) -> dict[str, tuple[Unenforced, ...]]:
-        grammars = {f"tool {tool.name}": parameters_of(tool).grammar for tool in self.offer.tools}
+        grammars = {f"tool {tool.name}": self._syntax.arguments(tool) for tool in self.offer.tools}
         for part, content in self._contents.items():
             if isinstance(content, Json):
                 place = "the answer" if isinstance(part, Output) else f"section {part.field}"
@@ -110,7 +109,7 @@ class TurnShape:
             grammar,
             instructions,
             answer,
-            dialect,
+            syntax,
             self._root,
             self._parts,
             contents,

@@ -47,7 +47,7 @@ class Parameters(Protocol):
     grammar: Grammar
     """That of `full_schema`, as JSON."""
     lenient: bool
-    """Whether `validate` checks the whole schema, so that a grammar may leave some of it out."""
+    """Whether `validate` checks the whole schema, and not only what `grammar` leaves out."""
 
     async def for_turn(self, choices: TurnChoices) -> Self:
         """These parameters with this turn's values. Raises `EmptyChoices` if one has none."""
@@ -153,6 +153,8 @@ def _field_names(names: list[str]) -> dict[str, str]:
 
 
 class RawParameters:
+    lenient = False
+
     def __init__(
         self, schema: Mapping[str, Any], function: Callable[..., Any], *, lenient: bool = False
     ) -> None:
@@ -162,7 +164,6 @@ class RawParameters:
             raise UserError(f"its function must be callable, not {type(function).__name__}")
         self.schema = self.full_schema = {"type": "object", **copy.deepcopy(dict(schema))}
         self.grammar = json_schema(self.schema, lenient=lenient)
-        self.lenient = lenient
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except ValueError:  # some builtins have none

@@ -96,7 +96,7 @@ def test_calls_come_back_as_the_same_typed_arguments(template):
     result = Agent(model, instructions="Be brief.", tools=[plan_trip, plan]).run_sync("Go.")
     made = [(call.tool_name, call.args.model_dump()) for call in result.turns[0].calls]
     assert same(made, calls)
-    assert result.output.strip() == "Done."
+    assert result.output == "Done."
 
     assert "Plans a trip." in model.prompts[0]
     positions = [model.prompts[1].index(part) for part in ("Be brief.", "Zürich", "trip planned")]
@@ -139,6 +139,22 @@ def test_thinking_prose_and_the_answer_are_told_apart(template):
     assert (first.thinking, first.text, len(first.calls)) == ("I should plan.", "One moment.", 1)
     assert (last.thinking, last.answer.value) == ("That was all.", "Done.")
     assert "I should plan." in model.prompts[1]
+
+
+@pytest.mark.parametrize(
+    ("template", "thinks"), [("glm4moe", False), ("laguna", False), ("laguna", True)]
+)
+@pytest.mark.parametrize(
+    ("text", "value"), [("One.\n\nTwo.", "One.\n\nTwo."), ("[1]", [1])], ids=["str", "typed"]
+)
+def test_the_newlines_that_a_template_pads_a_turn_with_are_dropped(template, thinks, text, value):
+    tokenizer = with_template(f"{{%- set enable_thinking = {thinks} -%}}{TEMPLATES[template]}")
+    turn = rendered_turn(tokenizer, (), text, thinking="Hm." * thinks)
+    assert turn.startswith("\n")
+    for chunk_size in (None, 1):
+        model = ScriptedModel([turn], tokenizer=tokenizer, chunk_size=chunk_size)
+        result = Agent(model, output_type=type(value)).run_sync("Go.")
+        assert (result.turns[0].thinking or "", result.output) == ("Hm." * thinks, value)
 
 
 @cache
@@ -219,7 +235,8 @@ def test_any_history_renders_and_its_text_stays_text(template):
         offered = {"name": "plan", "description": text, "parameters": parameters}
         return encode(Chat(text, history_with(text), [offered], answer_format=text))
 
-    spellings = "".join(token.content for token in added.values())
+    own = (token.content for token in added.values() if token.content in TEMPLATES[template])
+    spellings = "".join([*own, "<|im_end|>", "<tool_call>", "<think>", "</think>"])
     harmless, spelled = prompt_with("hello", "extra"), prompt_with(spellings, "|im_end|")
     assert [t for t in spelled.tokens if t in added] == [t for t in harmless.tokens if t in added]
     words = ["first", "one", "two", "answer", "second", "interrupted", "third", "fourth", "last"]

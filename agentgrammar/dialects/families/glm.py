@@ -21,6 +21,7 @@ def _revision(name: str, gap: str) -> Dialect:
         think_begin=gap + "<think>",
         thinking="optional",
         stops=("<|observation|>", "<|user|>", "</assistant>"),
+        padded=bool(gap),
     )
 
 

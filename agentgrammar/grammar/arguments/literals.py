@@ -9,8 +9,8 @@ from functools import cache
 from typing import Final
 
 from agentgrammar.grammar.arguments.strings import (
-    counted_language,
     python_spellings,
+    python_string,
     raw_string,
     single_quoted,
     text_before,
@@ -117,12 +117,7 @@ class PythonSpelling(Spelling):
         return texts(python_spellings(name))
 
     def string(self, case: StringCase) -> Grammar:
-        strings = self._builder.strings
-        if case.values is not None:
-            return texts(one for text in strings.listed(case) for one in python_spellings(text))
-        as_json, language = strings.grammar(case), counted_language(case, self._builder)
-        with self._builder.budget.metered():
-            return either([as_json, single_quoted(*language)])
+        return python_string(case, self._builder)
 
     def words(self, words: Iterable[str]) -> Grammar:
         return texts(one for word in words for one in (word, PYTHON_WORDS[word]))

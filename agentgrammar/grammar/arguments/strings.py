@@ -3,17 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Final
+from typing import Final, TypeGuard
 
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.automaton import Automaton, Edge
 from agentgrammar.grammar.builders import sequence
 from agentgrammar.grammar.nodes import NOTHING, Chars, Grammar
-from agentgrammar.grammar.regular import accepts, chars, intersect
+from agentgrammar.grammar.regular import (
+    accepts,
+    chars,
+    complement,
+    intersect,
+    pattern_automaton,
+    pattern_outline,
+)
 from agentgrammar.grammar.regular.free_text import text_without
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import Gap, StringCase
-from agentgrammar.grammar.schema.layout import quote, texts
+from agentgrammar.grammar.schema.layout import either, quote, texts
 
 ESCAPES: Final = {"\\": "\\", "'": "'", '"': '"', "n": "\n", "r": "\r", "t": "\t"}
 """What follows a backslash between single quotes, and what it stands for."""
@@ -40,8 +47,11 @@ def raw_string(case: StringCase, builder: Builder, writable: Automaton | None) -
     """The strings of `case` that are `writable`, with no quotes and no escapes."""
     if case.values is not None:
         return texts(text for text in builder.strings.listed(case) if accepts(writable, text))
-    language, lengths = counted_language(case, builder)
+    text = builder.strings.contents(case, "text")
     try:
+        if _stands_as_it_is(text, case, builder, writable):
+            return text
+        language, lengths = _counted_language(text, case, builder)
         with builder.budget.metered():
             return chars(intersect(language, writable), "text", lengths.min, lengths.max)
     except LimitError as error:
@@ -52,12 +62,58 @@ def raw_string(case: StringCase, builder: Builder, writable: Automaton | None) -
     return raw_string(case._replace(matched=(), unmatched=()), builder, writable)
 
 
-def counted_language(case: StringCase, builder: Builder) -> tuple[Automaton | None, StringCase]:
-    """One automaton and bounds on its length, which take over a count such as `.{1,5000}`."""
-    leaf = builder.strings.contents(case, "text")
-    if isinstance(leaf, Chars) and all(edge[3] for row in leaf.automaton.edges for edge in row):
-        return leaf.automaton, StringCase(leaf.min, leaf.max)
+def python_string(case: StringCase, builder: Builder) -> Grammar:
+    """In either quotes. A pattern that is too large for single ones is left to double ones."""
+    strings = builder.strings
+    if case.values is not None:
+        return texts(one for text in strings.listed(case) for one in python_spellings(text))
+    as_json, text = strings.grammar(case), strings.contents(case, "text")
+    try:
+        if _stands_as_it_is(text, case, builder, _needing_no_escape()):
+            return either([as_json, sequence("'", text, "'")])
+        language, lengths = _counted_language(text, case, builder)
+        with builder.budget.metered():
+            return either([as_json, single_quoted(language, lengths)])
+    except LimitError:
+        return as_json
+
+
+def _is_one_automaton(text: Grammar) -> TypeGuard[Chars]:
+    """Whether any count in `text` is that of its length, as in `.{1,5000}`."""
+    return isinstance(text, Chars) and all(edge[3] for row in text.automaton.edges for edge in row)
+
+
+def _stands_as_it_is(
+    text: Grammar, case: StringCase, builder: Builder, writable: Automaton | None
+) -> bool:
+    """Whether a pattern allows only `writable` texts anyway, so its counts needn't be unrolled."""
+    if _is_one_automaton(text) or not (pattern := _sole_pattern(case)):
+        return False
+    with builder.budget.metered():
+        return not intersect(pattern_outline(pattern, search=True), complement(writable))
+
+
+def _counted_language(
+    text: Grammar, case: StringCase, builder: Builder
+) -> tuple[Automaton | None, StringCase]:
+    """`text` as one automaton and bounds on its length. That may raise `LimitError`."""
+    if _is_one_automaton(text):
+        return text.automaton, StringCase(text.min, text.max)
+    if pattern := _sole_pattern(case):
+        with builder.budget.metered():
+            return pattern_automaton(pattern, search=True), case
     return builder.strings.language(case), case
+
+
+def _sole_pattern(case: StringCase) -> str | None:
+    match case:
+        case StringCase(matched=(pattern,), unmatched=()) if not (case.banned or pattern.is_format):
+            return pattern.source
+    return None
+
+
+def _needing_no_escape() -> Automaton | None:
+    return pattern_automaton(r"[ -&(-\[\]-~]*", search=False)
 
 
 def python_spellings(text: str) -> set[str]:

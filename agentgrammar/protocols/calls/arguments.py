@@ -1,7 +1,8 @@
 """The grammar of a tool's arguments in each encoding."""
 
 from functools import cache, partial
-from typing import Any
+from typing import Final
+from weakref import WeakKeyDictionary
 
 from agentgrammar.dialects.encodings import (
     Encoding,
@@ -11,20 +12,42 @@ from agentgrammar.dialects.encodings import (
     XmlArguments,
 )
 from agentgrammar.dialects.placeholders import fill
-from agentgrammar.errors import GrammarError
+from agentgrammar.errors import GrammarError, UnsupportedSchemaError
 from agentgrammar.grammar import Grammar, repeat
 from agentgrammar.grammar.arguments.keyed import UNDECLARED_KEY, KeyedStyle, keyed_arguments
 from agentgrammar.grammar.arguments.literals import GemmaSpelling, LiteralBuilder, PythonSpelling
-from agentgrammar.grammar.nodes import NOTHING
+from agentgrammar.grammar.nodes import NOTHING, Relaxed
 from agentgrammar.grammar.regular import complement, pattern_automaton
 from agentgrammar.grammar.schema.layout import layout_of
 from agentgrammar.grammar.schema.limits import too_deep
 from agentgrammar.grammar.schema.normalise import Normaliser
+from agentgrammar.tools.declaration import Tool, naming, parameters_of
+from agentgrammar.tools.parameters import Parameters
+
+_KNOWN: Final[WeakKeyDictionary[Parameters, dict[Encoding, Grammar]]] = WeakKeyDictionary()
 
 
-def arguments_grammar(encoding: Encoding, schema: dict[str, Any], *, lenient: bool) -> Grammar:
+def arguments_grammar(encoding: Encoding, tool: Tool) -> Grammar:
+    """Its `unenforced` may list more than that of the JSON does, if the tool checks it all."""
+    parameters = parameters_of(tool)
+    if isinstance(encoding, JsonArguments) and not encoding.sort_keys:
+        return parameters.grammar
+    known = _KNOWN.setdefault(parameters, {})
+    if encoding not in known:
+        with naming(tool.name):
+            known[encoding] = _checked(encoding, parameters)
+    return known[encoding]
+
+
+def _checked(encoding: Encoding, parameters: Parameters) -> Grammar:
     try:
-        grammar = _build(encoding, Normaliser(schema), lenient)
+        normaliser = Normaliser(parameters.full_schema)
+        builder = _builder(encoding, normaliser)
+        if isinstance(encoding, XmlArguments | PythonArguments):
+            grammar = keyed_arguments(normaliser.root, builder, _style(encoding))
+        else:
+            [grammar] = builder.build([normaliser.root])
+        normaliser.release()
     except RecursionError:
         raise too_deep() from None
     if grammar is NOTHING:
@@ -32,26 +55,34 @@ def arguments_grammar(encoding: Encoding, schema: dict[str, Any], *, lenient: bo
             "the dialect can write no arguments that fit the schema, since each would hold the "
             "marker that closes a string"
         )
-    return grammar
+    if not builder.unenforced:
+        return grammar
+    if not parameters.lenient:
+        checked = {gap.path for gap in parameters.grammar.unenforced}
+        for gap in builder.unenforced:
+            if gap.path not in checked:
+                reason = f"this dialect's arguments aren't plain JSON, and in them {gap.reason}"
+                raise UnsupportedSchemaError(reason, gap.path)
+    return Relaxed(grammar, builder.unenforced)
 
 
-def _build(encoding: Encoding, normaliser: Normaliser, lenient: bool) -> Grammar:
-    root, flexible = normaliser.root, layout_of("flexible")
-    builder = partial(LiteralBuilder, normaliser, lenient=lenient)
+def _builder(encoding: Encoding, normaliser: Normaliser) -> LiteralBuilder:
+    flexible, builder = layout_of("flexible"), partial(LiteralBuilder, normaliser, lenient=True)
     match encoding:
         case JsonArguments():
-            return builder(flexible, order=str if encoding.sort_keys else None).build([root])[0]
+            return builder(flexible, order=str)
         case GemmaArguments():
             gemma = partial(GemmaSpelling, quote=encoding.quote)
-            return builder(layout_of("compact"), spelling=gemma, order=str.lower).build([root])[0]
-        case XmlArguments():
-            values = builder(
-                flexible, spelling=PythonSpelling if encoding.python_literals else None
-            )
-            return keyed_arguments(root, values, _elements(encoding))
-        case PythonArguments():
-            values = builder(flexible, spelling=PythonSpelling)
-            return keyed_arguments(root, values, _keywords(encoding))
+            return builder(layout_of("compact"), spelling=gemma, order=str.lower)
+        case XmlArguments(python_literals=False):
+            return builder(flexible)
+        case _:
+            return builder(flexible, spelling=PythonSpelling)
+
+
+@cache
+def _style(encoding: XmlArguments | PythonArguments) -> KeyedStyle:
+    return _elements(encoding) if isinstance(encoding, XmlArguments) else _keywords(encoding)
 
 
 def _elements(encoding: XmlArguments) -> KeyedStyle:
@@ -64,7 +95,6 @@ def _elements(encoding: XmlArguments) -> KeyedStyle:
     )
 
 
-@cache
 def _keywords(encoding: PythonArguments) -> KeyedStyle:
     comma = (",", repeat(" ", max=1))
     if encoding.escapes:

@@ -5,7 +5,7 @@ part gets its header, and is closed unless it is the `last`. Text that lies unde
 caller's labels, and outside `CALLS`, is framing.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Final
 
@@ -14,8 +14,10 @@ from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Dispatch, Labelled, Marker, Tag, Text
 from agentgrammar.grammar.regular import chars, complement, intersect, pattern_automaton
 from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.protocols.calls.arguments import arguments_grammar
 from agentgrammar.protocols.calls.grammar import call_tags
 from agentgrammar.protocols.calls.labels import CALLS
+from agentgrammar.protocols.calls.reader import CallReader
 from agentgrammar.tools.declaration import Tool
 
 _NEWLINES: Final = repeat("\n", max=3)
@@ -39,6 +41,15 @@ class TurnSyntax:
         self.gap: Final = EMPTY if channels else _NEWLINES
         """What may come between two parts, unless one is free text that takes in the newlines."""
         self.thinking_markers: Final = (dialect.think_begin.strip(), dialect.think_end.strip())
+        self.padded: Final = dialect.padded
+        """Whether newlines at the edges of the turn are framing, even around a bare answer."""
+
+    def reader(self, call_ids: Iterator[str]) -> CallReader:
+        return CallReader(self._dialect, call_ids)
+
+    def arguments(self, tool: Tool) -> Grammar:
+        """The part of a call that holds the tool's arguments."""
+        return arguments_grammar(self._dialect.calls.arguments, tool)
 
     def thinking(self, body: Grammar, *, first: bool = True) -> Grammar:
         """Free text in `body` ends at the closing marker. `first`: nothing precedes it."""
@@ -98,6 +109,7 @@ class TurnSyntax:
     def end(self) -> Grammar:
         """What follows the last part, in case the tokenizer's stop tokens don't cover it."""
         closing = repeat(Marker(self._channels.end), max=1) if self._channels else EMPTY
+        closing = sequence(_NEWLINE, closing) if self.padded else closing
         stops = [Marker(stop) for stop in self._dialect.stops]
         return sequence(closing, repeat(one_of(*stops), max=1)) if stops else closing
 

@@ -43,7 +43,6 @@ class ServerParameters(RawParameters):
         super().__init__(_closed(schema), function, lenient=True)
         self.schema = {"type": "object", **schema}
         gaps = self.grammar.unenforced
-        self.lenient = bool(gaps)
         self._checker = _Checker(self.full_schema, gaps) if gaps else None
 
     def validate(self, text: str) -> Any:

@@ -1,6 +1,7 @@
 """Arguments in every encoding: held to their schema, and converted by it to the same JSON."""
 
 import ast
+import asyncio
 import json
 from contextlib import suppress
 from typing import Annotated
@@ -8,15 +9,21 @@ from typing import Annotated
 import pytest
 from pydantic import Field
 
-from agentgrammar import GrammarError, Tool, tool
+from agentgrammar import Agent, GrammarError, Tool, UnsupportedSchemaError
+from agentgrammar.agent.agent import first_turn
 from agentgrammar.dialects import named_dialect
 from agentgrammar.events import ToolCallDelta
-from agentgrammar.protocols.calls import grammar as call_grammar
+from agentgrammar.messages import ToolMessage
+from agentgrammar.models import ScriptedModel
+from agentgrammar.protocols.calls import arguments as call_arguments
 from agentgrammar.protocols.calls import to_json
-from tests.grammar.sampling import byte_engine, seeded
+from agentgrammar.tools.mcp.arguments import ServerParameters
+from agentgrammar.tools.parameters import RawParameters
+from tests.grammar.sampling import seeded
 from tests.grammar.schema.generators import random_schema, random_value
 from tests.grammar.schema.harness import exact, is_valid
 from tests.protocols.calls.reading import arguments_in, calls_grammar, read, same, tool_with, walk
+from tests.scripts import only
 
 ENCODINGS = [
     "hermes",
@@ -30,6 +37,7 @@ ENCODINGS = [
     "olmo3",
 ]
 STRING = {"type": "string"}
+TOO_LARGE = "^[^-]{1,2000}-[^-]{0,2000}$"
 TEXTS = ["", " ", "\n", "\n\n  a\n\tb \n", "é🦜\u2028", "'\"\\n\\", "2", "null", "[1]", "<|</<"]
 
 
@@ -104,15 +112,41 @@ def test_raw_text_is_a_string_unless_it_fits_another_type(
     assert same(as_read(dialect, {"anyOf": options}, text), value)
 
 
-def test_a_pattern_too_large_for_raw_text_is_left_to_pydantic_or_refused():
-    pattern = "^[^-]{1,2000}-[^-]{0,2000}$"
+@pytest.mark.parametrize("dialect", ENCODINGS)
+def test_large_counts_are_enforced_where_the_pattern_cannot_hold_a_marker(dialect):
+    schema = {"type": "string", "pattern": "^[a-z]{1,20000}-[a-z]{0,20000}$"}
+    longest = "a" * 20000 + "-"
+    assert as_read(dialect, schema, longest) == longest
+    assert as_read(dialect, schema, "a" + longest) is as_read(dialect, schema, "a") is Ellipsis
 
-    def f(v: Annotated[str, Field(pattern=pattern)]) -> None: ...
 
-    text = written("qwen3_6", {"v": "a-"})
-    assert arguments_in("qwen3_6", calls_grammar("qwen3_6", tool(f)), text) == [{"v": "a-"}]
-    with pytest.raises(GrammarError, match="tool 'f'"):
-        as_read("qwen3_6", {"type": "string", "pattern": pattern}, "a-")
+def test_a_pattern_too_large_for_single_quotes_is_enforced_in_double_ones():
+    schema = {"type": "string", "pattern": TOO_LARGE}
+    assert [as_read("olmo3", schema, text) for text in ("'-", "'")] == ["'-", Ellipsis]
+
+
+def test_a_pattern_too_large_for_raw_text_is_reported_and_checked_afterwards():
+    def f(v: Annotated[str, Field(pattern=TOO_LARGE)]) -> None: ...
+
+    turns = [written("qwen3_6", {"v": text}) for text in ("a", "a-")]
+    agent = Agent(ScriptedModel([*turns, "Done."], dialect="qwen3_6"), tools=[f])
+    [gap] = asyncio.run(first_turn(agent, "Go.", deps=None, model=None)).unenforced["tool f"]
+    assert gap.path.endswith("/v/pattern")
+    results = only(ToolMessage, agent.run_sync("Go.").all_messages())
+    assert [result.outcome for result in results] == ["retry", "ok"]
+
+
+@pytest.mark.parametrize("kind", [RawParameters, ServerParameters])
+def test_a_tool_that_would_not_check_such_a_pattern_is_refused_before_the_turn(kind):
+    properties = {"v": {"type": "string", "pattern": TOO_LARGE}}
+    if kind is ServerParameters:
+        properties["unique"] = {"type": "array", "uniqueItems": True}  # which it does check
+    offered = tool_with()
+    offered._parameters = kind({"properties": properties}, offered.function)
+    model = ScriptedModel(["Done."], dialect="qwen3_6")
+    with pytest.raises(UnsupportedSchemaError, match=r"v/pattern.*tool 'f'"):
+        Agent(model, tools=[offered]).run_sync("Go.")
+    assert not model.prompts
 
 
 def test_only_a_template_that_writes_none_gives_it_a_meaning():
@@ -134,7 +168,7 @@ def test_a_format_that_marks_its_strings_carries_any_of_them(dialect):
 def test_a_string_cannot_hold_its_closing_marker(dialect, text):
     assert as_read(dialect, STRING, text) is Ellipsis
     with pytest.raises(GrammarError, match=r"tool 'f'.*marker that closes a string"):
-        as_read(dialect, {"const": text}, text)
+        calls_grammar(dialect, tool_with(v={"const": text}))
 
 
 @pytest.mark.parametrize("text", ["it's", "print('a', 'b')", "f('x')", "'", "a', "])
@@ -212,23 +246,15 @@ def test_a_long_argument_streams_and_none_of_it_is_read_twice(dialect, monkeypat
     assert value.startswith(deltas[len(deltas) // 2].partial_args["v"])
 
 
-@pytest.mark.parametrize("dialect", ["qwen3_coder", "glm4_7", "gemma4", "olmo3"])
-def test_of_many_tools_only_the_one_called_is_built(dialect, monkeypatch):
+def test_a_tools_arguments_are_built_once_for_all_turns(monkeypatch):
     built = []
-    build = call_grammar.arguments_grammar
-
-    def counting(encoding, schema, lenient):
-        built.append(schema)
-        return build(encoding, schema, lenient=lenient)
-
-    monkeypatch.setattr(call_grammar, "arguments_grammar", counting)
-    tools = [tool_with(f"tool_{n}_", **{f"{dialect}{n}": STRING}) for n in range(500)]
-    text = named_dialect(dialect).calls.write([("tool_77_", {f"{dialect}77": "x"})])
-    for _ in range(2):
-        grammar = calls_grammar(dialect, *tools)
-        assert byte_engine().compile(grammar).matcher().accept_text(text)
-        assert arguments_in(dialect, grammar, text) == [{f"{dialect}77": "x"}]
-    assert len(built) == 1
+    build = call_arguments.keyed_arguments
+    monkeypatch.setattr(call_arguments, "keyed_arguments", lambda *a: built.append(a) or build(*a))
+    tools = [tool_with(f"tool_{n}", **{f"key_{n}": STRING}) for n in range(20)]
+    text = named_dialect("glm4_7").calls.write([("tool_7", {"key_7": "x"})])
+    for offered in (tools, tools[5:], tools):
+        assert arguments_in("glm4_7", calls_grammar("glm4_7", *offered), text) == [{"key_7": "x"}]
+    assert len(built) == len(tools)
 
 
 def test_one_name_may_start_another():

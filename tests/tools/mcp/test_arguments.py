@@ -30,7 +30,7 @@ def test_the_model_is_shown_the_schema_as_it_was_sent():
 @pytest.mark.parametrize("draft", [None, "http://json-schema.org/draft-07/schema#"])
 def test_what_the_grammar_leaves_out_is_checked(draft):
     checked = parameters({"ids": UNIQUE}, **({"$schema": draft} if draft else {}))
-    assert checked.lenient
+    assert checked.grammar.unenforced
     assert checked.validate('{"ids": [1, 2]}') == {"ids": [1, 2]}
     with pytest.raises(ModelRetry, match=r"ids: \[1, 1\] has non-unique"):
         checked.validate('{"ids": [1, 1]}')
