@@ -7,7 +7,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
-from agentgrammar import Agent, ModelError, ModelSettings, UserError
+from agentgrammar import Agent, ModelError, ModelSettings, UserError, tool
 from agentgrammar.dialects import (
     CallFormat,
     Channels,
@@ -32,6 +32,7 @@ FINAL = "<|channel|>final<|message|>"
 SPELLINGS = [
     ("exaone", f'<tool_call>{{"name": "f", "arguments": {JSON}}}</tool_call>'),
     ("llama3", f'<|python_tag|>{{"name": "f", "parameters": {JSON}}}<|eom_id|>'),
+    ("llama3", f'{{"type": "function", "name": "f", "parameters": {JSON}}}'),
     ("llama4", '[f(city="Paris", n=2)]'),
     ("mistral", f"[THINK]plan[/THINK][TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{JSON}"),
     ("mistral_nemo", f'[TOOL_CALLS][{{"name": "f", "arguments": {JSON}, "id": "a1b2c3d4e"}}]'),
@@ -154,6 +155,14 @@ def test_harmony_has_a_channel_for_each_part():
 )
 def test_calls_with_no_marker_are_text_but_at_the_start(name, text):
     assert run(name, text).output == text
+
+
+@pytest.mark.parametrize("name", ["user", "self", "commentary"])
+def test_muse_refuses_a_tool_with_the_name_of_another_recipient(name):
+    model = ScriptedModel([" to=user<|message|>Done."], dialect="muse")
+    with pytest.raises(UserError, match=f"tool '{name}'.*another name"):
+        Agent(model, tools=[tool(name=name)(f)]).run_sync("Go.")
+    assert Agent(model, tools=[tool(name=name + "s")(f)]).run_sync("Go.").output == "Done."
 
 
 OWN = Dialect(

@@ -12,7 +12,7 @@ LLAMA3 = Dialect(
     name="llama3",
     calls=CallFormat(
         call=_JSON_CALL,
-        variants=("<|python_tag|>" + _JSON_CALL,),
+        variants=("<|python_tag|>" + _JSON_CALL, '{"type": "function", ' + _JSON_CALL[1:]),
         parallel=False,
         with_prose=False,
     ),

@@ -32,7 +32,7 @@ class TurnSyntax:
     ) -> None:
         self._dialect = dialect
         self._channels = channels = dialect.channels
-        self._tags = call_tags(dialect.calls, tools) if tools else ()
+        self._tags = call_tags(dialect, tools) if tools else ()
         mode = (after_results and dialect.thinking_after_results) or dialect.thinking
         self.thinks: Final = mode != "never"
         """Whether the model may think of its own accord."""
