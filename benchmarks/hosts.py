@@ -6,25 +6,35 @@ each request's next token must be in its row.
 """
 
 import argparse
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 from statistics import mean
-from time import perf_counter
+from time import process_time
 from typing import Any, Final, NamedTuple, Protocol
 
 import numpy as np
 
 from agentgrammar.engine import Engine, Vocabulary
 from agentgrammar.integrations.batch import Batch
-from agentgrammar.integrations.requests import compile_for_request
-from benchmarks.contenders import OURS, Bitmask, XGrammar, as_grammar
+from agentgrammar.integrations.requests import compile_for_request, read
+from benchmarks.contenders import OURS, Bitmask, XGrammar
 from benchmarks.data import TOOL_CALLS, add_folder_argument
 from benchmarks.report import conditions, replace_section, rounded, table
 from benchmarks.vocabularies import load_vocabulary
-from benchmarks.workloads import Choices, Constraint, Text, choice_cases, tool_cases
+from benchmarks.workloads import (
+    END,
+    TRIGGER,
+    Choices,
+    Constraint,
+    Text,
+    Tools,
+    choice_cases,
+    tool_cases,
+)
 
 PAGE: Final = Path(__file__).parent.parent / "docs" / "integrations.md"
 BATCH_SIZE: Final = 256
@@ -72,7 +82,7 @@ class Ours:
         self.join = self._batch.join
 
     def compile(self, constraint: Constraint) -> Any:
-        compiled = compile_for_request(self._engine, as_grammar(constraint))
+        compiled = compile_for_request(self._engine, read(*as_request(constraint)))
         self._engine.wait()  # so that a choice's masks count as compiling, as they do for the peer
         return compiled
 
@@ -107,6 +117,15 @@ class Theirs:
         return call
 
 
+def as_request(constraint: Constraint) -> tuple[str, str]:
+    """Its kind and text, as a server gets them."""
+    if isinstance(constraint, Choices):
+        return "choice", json.dumps(constraint.strings)
+    assert isinstance(constraint, Tools)
+    tags = [{"begin": begin, "schema": schema, "end": END} for begin, schema in constraint.tags()]
+    return "structural_tag", json.dumps({"structures": tags, "triggers": [TRIGGER]})
+
+
 def tool_load(data: Path, vocabulary: Vocabulary) -> Load:
     cases = list(tool_cases(10, data, vocabulary))
     requests = [Request(number, case.texts[0].tokens) for number, case in enumerate(cases)]
@@ -139,18 +158,18 @@ def schedule(requests: list[Request], batch_size: int) -> Iterator[Step]:
 def measure(
     side: Side, load: Load, steps: list[Step], bitmask: Bitmask
 ) -> tuple[float, list[float]]:
-    """In seconds: the mean time to compile a grammar, and the time of each step."""
-    start = perf_counter()
+    """In CPU seconds: the time to compile all the grammars, and the time of each step."""
+    start = process_time()
     compiled = [side.compile(constraint) for constraint in load.constraints]
-    compiling = (perf_counter() - start) / len(compiled)
+    compiling = process_time() - start
     times = []
     for step in steps:
         for slot, constraint in step.joining.items():
             side.join(slot, compiled[constraint])
         call = side.stepper(step)
-        start = perf_counter()
+        start = process_time()
         call()
-        times.append(perf_counter() - start)
+        times.append(process_time() - start)
         tokens = np.array(step.next_tokens)
         if not (bitmask[np.arange(len(tokens)), tokens // 32] >> tokens % 32 & 1).all():
             raise AssertionError(f"{type(side).__name__} forbids a token of {load.title}")
@@ -171,11 +190,15 @@ def compare(
         ratio = f"{rounded(peer / own)}×" + (f" (target {target:g}{missed})" if target else "")
         return [load.title, figure, rounded(own * 1e6), rounded(peer * 1e6), ratio]
 
-    cold, warm = slice(stretch), slice(stretch, None)
+    our_first, their_first = mean(ours[:stretch]), mean(theirs[:stretch])
     return [
-        row("Step, from a cold start", mean(ours[cold]), mean(theirs[cold]), load.target),
-        row("Step, later", mean(ours[warm]), mean(theirs[warm]), load.target),
-        row("Compiling one grammar", our_compiling, their_compiling),
+        row("Warm", mean(ours[stretch:]), mean(theirs[stretch:]), load.target),
+        row("Cold", our_first, their_first, load.target),
+        row(
+            "Cold, with compiling",
+            our_first + our_compiling / stretch,
+            their_first + their_compiling / stretch,
+        ),
     ]
 
 
@@ -190,7 +213,7 @@ def main() -> None:
         print(f"Skipping tool calls and {PAGE.name}: {options.data} has no {TOOL_CALLS}")
     loads = [*([tool_load(options.data, vocabulary)] if has_data else []), choice_load(vocabulary)]
     rows = [row for load in loads for row in compare(load, vocabulary)]
-    header = ["Workload", "Mean time, µs", OURS.name, _PEER.name, "Times as fast"]
+    header = ["Workload", "Mean step, in µs", OURS.name, _PEER.name, "Times as fast"]
     report = f"{conditions([OURS, _PEER])}\n\n{table(header, rows)}"
     print(report)
     if has_data and not options.no_write:
