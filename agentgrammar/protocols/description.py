@@ -45,13 +45,14 @@ def nudge(answer: FreeText | Json, *, can_call: bool) -> str:
 def reminder(answer: FreeText | Json) -> str:
     """What follows tool results, for a model that wasn't trained on them.
 
-    Without it SmolLM2-360M calls again instead of answering. So it does if the schema is repeated.
+    Without it SmolLM2-360M calls again instead of answering. So it does if the schema is repeated,
+    or if the answer's form isn't named.
     """
     return f"If that is enough, {_ask_for(answer)}"
 
 
 def _ask_for(answer: FreeText | Json) -> str:
-    form = ""
+    form = " in plain words"
     if isinstance(answer, Json):
         form = " as a JSON object" if answer.openers == ("{",) else " as JSON"
     return f"reply with the final answer{form}."

@@ -158,3 +158,13 @@ def test_thinking_has_a_budget():
     assert agent_for("<think>Hm.</think>Yes.", settings=settings).run_sync("Go.").output == "Yes."
     with pytest.raises(ModelError, match="over its budget of 2"):
         agent_for("<think>Well, let me see.</think>Yes.", settings=settings).run_sync("Go.")
+
+
+@pytest.mark.parametrize(
+    ("output_type", "answer", "form"),
+    [(str, "Yes.", "in plain words."), (Verdict, '{"ok": true}', "as a JSON object.")],
+)
+def test_a_model_untrained_on_results_is_reminded_of_the_answers_form(output_type, answer, form):
+    agent = agent_for(call("echo_all"), answer, output_type=output_type)
+    agent.run_sync("Go.")
+    assert agent.model.prompts[1].endswith(f"final answer {form}\n")
