@@ -4,7 +4,8 @@ The run advances only while it is iterated. Under `async with`, leaving the bloc
 waits for its tools to stop. After a bare `async for`, that happens once the stream is dropped.
 """
 
-from typing import Generic, Self
+import asyncio
+from typing import Any, Generic, Self
 
 from agentgrammar.agent.run import Run
 from agentgrammar.events import Output_co, Progress, RunEnd
@@ -17,6 +18,9 @@ class RunStream(Generic[Output_co]):
     def __init__(self, run: Run) -> None:
         self._transcript = run.transcript
         self._events = run.events()
+        self._advancing = asyncio.Lock()
+        self._reader: asyncio.Task[Any] | None = None  # while it waits for an event
+        self._woke_reader = False
 
     def all_messages(self) -> list[Message]:
         """The conversation so far, during the run or after it, however it ended.
@@ -30,14 +34,26 @@ class RunStream(Generic[Output_co]):
         return self._transcript.new_messages()
 
     async def aclose(self) -> None:
-        """End the run."""
-        await self._events.aclose()
+        """End the run. For another task that is waiting for an event, the stream just ends."""
+        if self._reader and not self._reader.cancelling():
+            self._woke_reader = self._reader.cancel()  # a generator can't be closed while it waits
+        async with self._advancing:
+            await self._events.aclose()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Progress | RunEnd[Output_co]:
-        return await anext(self._events)
+        async with self._advancing:
+            reader = self._reader = asyncio.current_task()
+            try:
+                return await anext(self._events)
+            except asyncio.CancelledError:
+                if reader and self._woke_reader and not reader.uncancel():
+                    raise StopAsyncIteration from None
+                raise
+            finally:
+                self._reader = None
 
     async def __aenter__(self) -> Self:
         return self

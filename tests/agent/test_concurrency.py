@@ -211,3 +211,22 @@ def test_ctrl_c_stops_run_sync_and_its_tools(in_a_loop):
         loop.run_until_complete(notebook_cell()) if in_a_loop else agent.run_sync("Go.")
     loop.close()
     assert stuck.stopped
+
+
+@pytest.mark.parametrize("cancelled_first", [False, True])
+async def test_a_stream_can_be_closed_while_another_task_reads_it(cancelled_first):
+    stuck = Stuck()
+    stream = Agent(ScriptedModel([call("wait")]), tools=[stuck.wait]).stream("Go.")
+
+    async def read():
+        return [event async for event in stream]
+
+    async with stream:
+        reader = asyncio.create_task(read())
+        await stuck.started.wait()
+        if cancelled_first:
+            reader.cancel()
+    assert stuck.stopped
+    assert stream.all_messages()[-1].outcome == "interrupted"
+    await asyncio.wait([reader])
+    assert reader.cancelled() if cancelled_first else isinstance(reader.result()[-1], TurnEnd)
