@@ -94,6 +94,9 @@ def _pending_calls(history: Sequence[Message]) -> list[RecordedCall]:
             raise UserError(_no_result(waiting.values()))
         elif isinstance(message, AssistantMessage):
             waiting = {call.tool_call_id: call for call in message.tool_calls}
+            if len(waiting) < len(message.tool_calls):
+                ids = [call.tool_call_id for call in message.tool_calls]
+                raise UserError(f"message_history has a turn whose calls share an id: {ids}")
     return list(waiting.values())
 
 

@@ -7,6 +7,7 @@ whether the answer can be told from its neighbours depends on the agent's `outpu
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from types import new_class
 from typing import TypeVar, cast, dataclass_transform
 
@@ -50,6 +51,8 @@ def checked_parts(model: type, answer: Content | None) -> tuple[Group, dict[Part
 
 
 def _as_model(cls: type) -> type[BaseModel]:
+    if is_dataclass(cls):
+        raise UserError("it becomes a Pydantic model, so leave out @dataclass")
     body = {
         name: item for name, item in vars(cls).items() if name not in ("__dict__", "__weakref__")
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import make_dataclass
 from typing import Annotated, Literal
 
 import pytest
@@ -90,3 +91,8 @@ def test_a_decorated_class_is_a_model_that_keeps_its_methods_and_sees_local_name
     assert isinstance(turn, Review)
     assert issubclass(Review, BaseModel)
     assert turn.is_good()
+
+
+def test_a_dataclass_is_refused():
+    with pytest.raises(UserError, match="leave out @dataclass"):
+        protocol(make_dataclass("Turn", [("answer", Answer)]))
