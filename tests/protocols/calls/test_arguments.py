@@ -136,17 +136,32 @@ def test_a_pattern_too_large_for_raw_text_is_reported_and_checked_afterwards():
     assert [result.outcome for result in results] == ["retry", "ok"]
 
 
+def tool_of(kind, properties):
+    offered = tool_with()
+    offered._parameters = kind({"properties": properties}, offered.function)
+    return offered
+
+
 @pytest.mark.parametrize("kind", [RawParameters, ServerParameters])
 def test_a_tool_that_would_not_check_such_a_pattern_is_refused_before_the_turn(kind):
     properties = {"v": {"type": "string", "pattern": TOO_LARGE}}
     if kind is ServerParameters:
         properties["unique"] = {"type": "array", "uniqueItems": True}  # which it does check
-    offered = tool_with()
-    offered._parameters = kind({"properties": properties}, offered.function)
     model = ScriptedModel(["Done."], dialect="qwen3_6")
     with pytest.raises(UnsupportedSchemaError, match=r"v/pattern.*tool 'f'"):
-        Agent(model, tools=[offered]).run_sync("Go.")
+        Agent(model, tools=[tool_of(kind, properties)]).run_sync("Go.")
     assert not model.prompts
+
+
+@pytest.mark.parametrize("dialect", ENCODINGS)
+def test_what_an_mcp_tool_checks_itself_is_left_to_it_in_every_encoding(dialect):
+    few = {"type": "array", "items": {"enum": ["a", "b"]}, "uniqueItems": True}
+    properties = {"few": few, "many": {"type": "array", "uniqueItems": True}}
+    grammar = calls_grammar(dialect, tool_of(ServerParameters, properties))
+    for arguments in ({"few": ["b", "a"]}, {"many": [1, 1]}):
+        assert arguments_in(dialect, grammar, written(dialect, arguments)) == [arguments]
+    assert arguments_in(dialect, grammar, written(dialect, {"few": ["a", "a"]})) is None
+    assert [gap.path for gap in grammar.unenforced] == ["#/properties/many/uniqueItems"]
 
 
 def test_only_a_template_that_writes_none_gives_it_a_meaning():
