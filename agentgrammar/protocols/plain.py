@@ -41,4 +41,7 @@ def _action(materials: Materials, offer: Offer) -> Grammar:
     answer = syntax.answer(sequence(syntax.gap, Labelled(labels[OUTPUT], content.grammar)))
     if offer.is_retake or not offer.tools:
         return one_of(answer, syntax.calls(1, offer.max_calls))
-    return one_of(answer, syntax.prose_and_calls(labels[PROSE], offer.max_calls, content.openers))
+    # A bracket marks the answer wherever it is. Prose needs digits, hyphens and quotes.
+    brackets = [opener for opener in content.openers if opener in ("{", "[")]
+    others = [opener for opener in content.openers if opener not in brackets]
+    return one_of(answer, syntax.prose_and_calls(labels[PROSE], offer.max_calls, brackets, others))

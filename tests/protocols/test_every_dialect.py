@@ -80,14 +80,17 @@ def test_react(write):
     assert second == ReAct(thought="Hm.", action=Answer(value="Hi."))
 
 
-@pytest.mark.parametrize(("output_type", "text"), [(str, "Hi."), (Count, '{"n": 1}')])
-def test_plain(write, output_type, text):
-    prose = "Let me see." if write.dialect.calls.with_prose else ""
+@pytest.mark.parametrize(
+    ("output_type", "text", "value"),
+    [(str, "Hi.", "Hi."), (Count, '{"n": 1}', Count(n=1)), (int | None, "-1", -1)],
+)
+def test_plain(write, output_type, text, value):
+    prose = "Let me double-check 2 null results." if write.dialect.calls.with_prose else ""
     first = write.no_thinking + write.section(prose) + write.call
     second = write.no_thinking + write.answer(text)
     first, second = write.turns(Plain, first, second, output_type=output_type)
     assert (first.text, len(first.calls), first.answer) == (prose, 1, None)
-    assert second.answer.value == ("Hi." if output_type is str else Count(n=1))
+    assert second.answer.value == value
 
 
 def test_a_protocol_that_needs_more_calls_than_the_dialect_has_is_refused():

@@ -120,6 +120,7 @@ async def test_a_typed_answer_streams_as_output():
         ("Late <think>thought</think>", str),
         ('It is {"ok": true}', Verdict),
         ('{"ok": 1}', Verdict),
+        ("\n3 of them" + call("echo_all"), int),
         ('{"ok": true}' + call("echo_all"), Verdict),
         (call("echo_all") + '{"ok": true}', Verdict),
     ],
@@ -136,6 +137,19 @@ async def test_prose_goes_with_calls_beside_a_typed_answer():
         Plain(text="Let me see.\n Wait.", calls=only(ToolCall, events)),
         Plain(answer=Answer(value=Verdict(ok=True))),
     ]
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_prose_beside_a_number_may_hold_digits_around_as_many_calls_as_are_allowed(most):
+    def run(calls):
+        script = "Step 1." + f"{call('echo_all')} 2." * calls
+        settings = ModelSettings(max_parallel_calls=most)
+        return agent_for(script, "3", output_type=int, settings=settings).run_sync("Go.")
+
+    first = run(most).turns[0]
+    assert (first.text, len(first.calls)) == ("Step 1." + " 2." * most, most)
+    with pytest.raises(ModelError, match="the grammar forbids turn 1"):
+        run(most + 1)
 
 
 def test_prose_is_no_typed_answer_and_the_turn_is_taken_again_without_it():

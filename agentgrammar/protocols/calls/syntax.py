@@ -91,11 +91,19 @@ class TurnSyntax:
         return _text_starting_otherwise(calls.triggers, banned)
 
     def prose_and_calls(
-        self, label: str, max_calls: int | None, excludes: Iterable[str] = ()
+        self,
+        label: str,
+        max_calls: int | None,
+        excludes: Iterable[str] = (),
+        rivals: Iterable[str] = (),
     ) -> Grammar:
-        """The rest of a turn: free text under `label`, with up to `max_calls` calls or none."""
-        calls, excludes = self._dialect.calls, tuple(excludes)
-        prose = Labelled(label, self.text(excludes))
+        """The rest of a turn: free text under `label`, with up to `max_calls` calls or none.
+
+        The text can't hold `excludes`, and can't start with `rivals`.
+        """
+        calls, excludes, rivals = self._dialect.calls, tuple(excludes), tuple(rivals)
+        text = self._text_unlike(rivals, excludes) if rivals else self.text(excludes)
+        prose = Labelled(label, text)
         block = self._block(1, max_calls)
         if block is None:
             return self.answer(prose)
@@ -104,7 +112,11 @@ class TurnSyntax:
             return one_of(self.answer(prose), sequence(preamble, self.calls(1, max_calls)))
         tags, most = ((block,), 1) if calls.begin else (self._tags, self._most(max_calls))
         between = Text([*excludes, *self._framing()])
-        return Labelled(label, Dispatch(tags, calls.triggers, between, 0, most, CALLS))
+        if not rivals:
+            return Labelled(label, Dispatch(tags, calls.triggers, between, 0, most, CALLS))
+        rest = Dispatch(tags, calls.triggers, between, 0, most and most - 1, CALLS)
+        calling = sequence(Labelled(CALLS, one_of(*tags)), rest)
+        return Labelled(label, sequence(text, repeat(calling, max=1)))
 
     def end(self) -> Grammar:
         """What follows the last part, in case the tokenizer's stop tokens don't cover it."""
@@ -112,6 +124,13 @@ class TurnSyntax:
         closing = sequence(_NEWLINE, closing) if self.padded else closing
         stops = [Marker(stop) for stop in self._dialect.stops]
         return sequence(closing, repeat(one_of(*stops), max=1)) if stops else closing
+
+    def _text_unlike(self, rivals: tuple[str, ...], excludes: tuple[str, ...]) -> Grammar:
+        calls, banned = self._dialect.calls, (*excludes, *self._framing())
+        triggers = () if self._channels else calls.triggers
+        if calls.with_prose:
+            return _text_starting_otherwise(rivals, (*banned, *triggers))
+        return _text_starting_otherwise((*rivals, *triggers), banned)
 
     def _framing(self) -> list[str]:
         if self._channels:
