@@ -6,12 +6,12 @@ its own it is a marker and goes unreported, and so do the newlines that frame un
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 from agentgrammar.events import Event, OutputDelta, SectionDelta, TextDelta, ThinkingDelta
 from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
 from agentgrammar.messages import AssistantMessage, RecordedCall
 from agentgrammar.protocols.calls import CALLS, CallReader
+from agentgrammar.protocols.calls.reader import text_so_far
 from agentgrammar.protocols.contents import Content, FreeText
 from agentgrammar.protocols.parts import Output, Part, Prose, Section, Tagged, Thinking, name_of
 
@@ -132,11 +132,7 @@ class TurnReader:
             return SectionDelta(name_of(part), text)
         if self._is_free(part):
             return TextDelta(text)
-        return OutputDelta(text, partial(_join, chunks, len(chunks)))
-
-
-def _join(chunks: list[str], count: int) -> str:
-    return "".join(chunks[:count])
+        return OutputDelta(text, text_so_far(chunks))
 
 
 def _visible(written: Written) -> str:

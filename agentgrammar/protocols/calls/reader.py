@@ -40,8 +40,12 @@ class CallReader:
 
     def _delta(self, text: str) -> ToolCallDelta:
         self._chunks.append(text)
-        so_far = partial(_join, self._chunks, len(self._chunks))
-        return ToolCallDelta(self._call.tool_call_id, text, so_far)
+        return ToolCallDelta(self._call.tool_call_id, text, text_so_far(self._chunks))
+
+
+def text_so_far(chunks: list[str]) -> Callable[[], str]:
+    """Joins the present `chunks` only if asked: doing so for each delta would be quadratic."""
+    return partial(_join, chunks, len(chunks))
 
 
 def _join(chunks: list[str], count: int) -> str:
