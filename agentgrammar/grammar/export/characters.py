@@ -1,68 +1,124 @@
-"""Regular leaves as rules: the automaton, its bounds, and the JSON spellings of its characters."""
+"""Regular leaves as rules: an automaton, and the bounds on its count.
+
+XGrammar works out a mask in advance only for tokens that stay within a rule or go on into its last
+item. It parses any other token at each step: with 49,000 tokens that is 35 ms for a loop over
+`char | escape`, and 0.1 ms for a rule that calls itself. So for XGrammar a *wide* leaf, which takes
+most tokens, is one rule a state. Each takes it 20 ms to compile, which limits how far a count goes.
+"""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from typing import Final
 
 from agentgrammar.grammar.automaton import Automaton
+from agentgrammar.grammar.export.escapes import spellings
 from agentgrammar.grammar.export.expressions import (
-    EMPTY,
     IMPOSSIBLE,
     Expression,
-    Literal,
     char_class,
     concat,
     count,
     either,
 )
 from agentgrammar.grammar.export.ruleset import Ruleset
-from agentgrammar.grammar.nodes import Chars, Encoding, Except, Unenforced
+from agentgrammar.grammar.nodes import Chars, Except, Unenforced
 from agentgrammar.grammar.regular import complement, from_strings, intersect
-from agentgrammar.grammar.regular.charsets import Charset, Range, charset
+from agentgrammar.grammar.regular.charsets import Charset, charset
 
 MAX_COUNTED_STATES: Final = 4096
 """How many states a pattern may have once its count, such as its length, is unrolled into them."""
+MAX_WIDE_STATES: Final = 256
+"""How many of those may be wide, in a structural tag."""
 
-_UNESCAPED: Final = ((0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF))
-_LETTERS: Final = dict(zip('"\\\b\f\n\r\t', '"\\bfnrt', strict=True))
-_WITHOUT_LETTER: Final = ((0, 7), (0xB, 0xB), (0xE, 0x1F))
+_WIDE: Final = 26  # characters in one class: letters are wide, and hexadecimal digits aren't
 
 _Move = tuple[Charset, int, int]
 """Characters, the state that they lead to, and their weight."""
 
 
-def chars_expression(rules: Ruleset, node: Chars, place: str) -> Expression:
-    moves, accepting = _moves(node.automaton), node.automaton.accepting
-    ends = [state for state, accepts in enumerate(accepting) if accepts]
+class Leaf:
+    """`node` and then `closing`, which tells XGrammar that a token can't run past the leaf."""
 
-    @cache
-    def spelled(members: Charset) -> Expression:
-        plain, escapes = _spellings(members, node.encoding)
-        return either([plain, rules.add(escapes, "escape")])
+    def __init__(
+        self, rules: Ruleset, node: Chars, closing: Expression, place: str, *, for_xgrammar: bool
+    ) -> None:
+        self._rules, self._node, self._closing, self._place = rules, node, closing, place
+        self._moves = _moves(node.automaton)
+        self._is_wide = for_xgrammar and any(map(_has_wide_move, self._moves))
+        self._ways = cache(self._ways_to_write)
 
-    if node.min or node.max is not None:
-        if chain := _chain(moves, accepting):
-            *start, loop = map(spelled, chain)
-            most = None if node.max is None else node.max - len(start)
-            return concat(*start, count(loop, max(node.min - len(start), 0), most))
-        if unrolled := _unrolled(moves, accepting, node.min, node.max):
-            moves, ends = unrolled
-        else:
-            bounds = f"{node.min} or more" if node.max is None else f"{node.min} to {node.max}"
-            reason = (
-                f"a pattern's count of {bounds} needs more than "
-                f"MAX_COUNTED_STATES ({MAX_COUNTED_STATES}) states"
+    def expression(self) -> Expression:
+        node, moves, accepting = self._node, self._moves, self._node.automaton.accepting
+        ends = [state for state, accepts in enumerate(accepting) if accepts]
+        if node.min or node.max is not None:
+            if chain := _chain(moves, accepting):
+                *start, loop = chain
+                most = None if node.max is None else node.max - len(start)
+                rest = self._run(loop, max(node.min - len(start), 0), most)
+                for members in reversed(start):
+                    rest = self._then(members, self._rules.add(rest))
+                return rest
+            unrolled = _unrolled(moves, accepting, node.min, node.max)
+            if unrolled is None:
+                self._relax("for this pattern", "MAX_COUNTED_STATES")
+            elif self._is_wide and sum(map(_has_wide_move, unrolled[0])) > MAX_WIDE_STATES:
+                self._relax("for this pattern", "MAX_WIDE_STATES")
+            else:
+                moves, ends = unrolled
+        return self._automaton(moves, ends)
+
+    def _automaton(self, moves: list[list[_Move]], ends: list[int]) -> Expression:
+        rules = self._rules
+        if not self._is_wide:
+            arcs = (
+                (state, either(self._ways(members)), target)
+                for state, row in enumerate(moves)
+                for members, target, _ in row
             )
-            rules.unenforced.append(Unenforced(place, reason))
-    arcs = (
-        (state, spelled(members), target)
-        for state, row in enumerate(moves)
-        for members, target, _ in row
-    )
-    return rules.paths(arcs, ends)
+            return concat(rules.paths(arcs, ends), self._closing)
+        calls = [rules.reserve() for _ in moves]
+        for state, row in enumerate(moves):
+            options = [self._then(members, calls[target]) for members, target, _ in row]
+            rules.bodies[calls[state].rule] = either(
+                [*options, self._closing] if state in ends else options
+            )
+        return calls[0]
+
+    def _run(self, members: Charset, least: int, most: int | None) -> Expression:
+        """`least` to `most` of `members`."""
+        (plain, escape), closing = self._ways(members), self._closing
+        if not self._is_wide or escape == IMPOSSIBLE:
+            return concat(count(either([plain, escape]), least, most), closing)
+        if (most or least) > MAX_WIDE_STATES:
+            if plain == char_class(members):  # no text needs an escape, so none is lost
+                return concat(count(plain, least, most), closing)
+            self._relax("in a string that holds an escape", "MAX_WIDE_STATES")
+            between = count(plain, 0, most)
+            escaped = concat(between, count(concat(escape, between), 1, None))
+            return either(concat(way, closing) for way in (count(plain, least, most), escaped))
+        # From the end, so that strings of different lengths share their rules.
+        rest = self._automaton([[(members, 0, 1)]], [0]) if most is None else closing
+        for written in reversed(range(least if most is None else most)):
+            options = [self._then(members, rest), closing if written >= least else IMPOSSIBLE]
+            rest = self._rules.add(either(options))
+        return rest
+
+    def _then(self, members: Charset, rest: Expression) -> Expression:
+        ways = self._ways(members) if self._is_wide else [either(self._ways(members))]
+        return either(concat(way, rest) for way in ways)
+
+    def _ways_to_write(self, members: Charset) -> tuple[Expression, Expression]:
+        plain, escapes = spellings(members, self._node.encoding)
+        return plain, self._rules.add(escapes, "escape")
+
+    def _relax(self, where: str, limit: str) -> None:
+        least, most = self._node.min, self._node.max
+        bounds = f"{least} or more" if most is None else f"{least} to {most}"
+        reason = f"a count of {bounds}, which {where} takes more states than {limit}"
+        self._rules.unenforced.append(Unenforced(self._place, reason))
 
 
 def without_banned(node: Except) -> Chars:
@@ -138,66 +194,5 @@ def _least_weights(moves: list[list[_Move]], accepting: tuple[bool, ...]) -> dic
     return least
 
 
-@lru_cache(maxsize=1024)
-def _spellings(members: Charset, encoding: Encoding) -> tuple[Expression, Expression]:
-    """The characters that are written as they are, and the escapes."""
-    if encoding == "text":
-        return char_class(members), IMPOSSIBLE
-    letters = _LETTERS if encoding == "canonical-json" else {**_LETTERS, "/": "/"}
-    short = [ord(letters[char]) for char in letters if _within(members, (ord(char), ord(char)))]
-    if encoding == "canonical-json":
-        units = [_hex(_within(members, *_WITHOUT_LETTER), 4, "a")]
-    else:
-        units = [_hex(_within(members, (0, 0xFFFF)), 4, "aA"), *_surrogate_pairs(members)]
-    after = [char_class(charset((code, code) for code in short))]
-    after.append(concat(Literal("u"), either(units)))
-    return char_class(_within(members, *_UNESCAPED)), concat(Literal("\\"), either(after))
-
-
-def _surrogate_pairs(members: Charset) -> Iterator[Expression]:
-    astral = _shifted(_within(members, (0x10000, 0x10FFFF)), -0x10000)
-    for lows, highs in _divided(astral, 1024).items():
-        high, low = _hex(_shifted(highs, 0xD800), 4, "aA"), _hex(_shifted(lows, 0xDC00), 4, "aA")
-        yield concat(high, Literal("\\u"), low)
-
-
-def _hex(numbers: Iterable[Range], digits: int, tens: str) -> Expression:
-    """The numbers in hexadecimal. `tens` has each way to write the digit ten."""
-    if not digits:
-        return EMPTY
-    options = []
-    for rests, leading in _divided(numbers, 16 ** (digits - 1)).items():
-        codes = [
-            code
-            for digit, _ in leading
-            for code in ([ord("0") + digit] if digit < 10 else [ord(t) + digit - 10 for t in tens])
-        ]
-        first = char_class(charset((code, code) for code in codes))
-        options.append(concat(first, _hex(rests, digits - 1, tens)))
-    return either(options)
-
-
-def _divided(numbers: Iterable[Range], unit: int) -> dict[tuple[Range, ...], list[Range]]:
-    """For each set of remainders, the quotients that have just those, each as a range of one."""
-    remainders = defaultdict(list)
-    for first, last in numbers:
-        for quotient in range(first // unit, last // unit + 1):
-            base = quotient * unit
-            remainders[quotient].append((max(first - base, 0), min(last - base, unit - 1)))
-    quotients = defaultdict(list)
-    for quotient, ranges in remainders.items():
-        quotients[charset(ranges)].append((quotient, quotient))
-    return quotients
-
-
-def _within(members: Charset, *windows: Range) -> Charset:
-    return tuple(
-        (max(first, low), min(last, high))
-        for low, high in windows
-        for first, last in members
-        if first <= high and low <= last
-    )
-
-
-def _shifted(ranges: Iterable[Range], by: int) -> list[Range]:
-    return [(first + by, last + by) for first, last in ranges]
+def _has_wide_move(row: list[_Move]) -> bool:
+    return any(sum(last - first + 1 for first, last in members) >= _WIDE for members, _, _ in row)

@@ -25,7 +25,7 @@ _BLOCK: Final = 1000
 
 def to_gbnf(grammar: Grammar | str) -> Export[str]:
     """The grammar in GBNF, for llama.cpp. XGrammar and `ebnf` read it too."""
-    rules = lower(grammar)
+    rules = lower(grammar, for_xgrammar=False)
     budgeted = [text for text in rules.texts.values() if text.budget is not None]
     rules.unenforced += [text.uncounted_budget() for text in budgeted]
     remove_left_recursion(rules)

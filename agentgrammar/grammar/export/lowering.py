@@ -8,7 +8,7 @@ from typing import Final
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar import nodes
 from agentgrammar.grammar.builders import as_grammar
-from agentgrammar.grammar.export.characters import chars_expression, without_banned
+from agentgrammar.grammar.export.characters import Leaf, without_banned
 from agentgrammar.grammar.export.expressions import (
     EMPTY,
     Call,
@@ -33,11 +33,11 @@ MAX_FAMILY_RULES: Final = 1500
 _JSON_TYPES: Final = ("string", "number", "integer", "boolean")
 
 
-def lower(grammar: Grammar | str) -> Ruleset:
+def lower(grammar: Grammar | str, *, for_xgrammar: bool) -> Ruleset:
     root = as_grammar(grammar)
     if root == nodes.NOTHING:
         raise GrammarError("the grammar matches no text at all")
-    rules = _Lowering().run(root)
+    rules = _Lowering(for_xgrammar).run(root)
     rules.inline()
     return rules
 
@@ -45,18 +45,23 @@ def lower(grammar: Grammar | str) -> Ruleset:
 class _Lowering:
     """Each node becomes a rule, from a work list, so no depth of grammar overflows the stack."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_xgrammar: bool) -> None:
+        self._for_xgrammar = for_xgrammar
         self._rules = Ruleset()
         self._calls: dict[Grammar, Call] = {}
         self._texts: dict[tuple[FreeText, frozenset[str]], Call] = {}
-        self._pending: list[tuple[Grammar, Call, str]] = []
-        self._place = "#"  # the labels above the node in hand, as a path
+        self._pending: list[tuple[Grammar, Call, tuple[str, ...]]] = []
+        self._labels: tuple[str, ...] = ()  # the nearest few above the node in hand
+
+    @property
+    def _place(self) -> str:
+        return "/".join(self._labels) or "root"
 
     def run(self, root: Grammar) -> Ruleset:
         top = self._rules.reserve("root")
         self._rules.bodies[top.rule] = self._call(root)
         while self._pending:
-            node, call, self._place = self._pending.pop()
+            node, call, self._labels = self._pending.pop()
             self._rules.bodies[call.rule] = self._body(node)
         return self._rules
 
@@ -71,18 +76,20 @@ class _Lowering:
         if node not in self._calls:
             label = node.label if isinstance(node, nodes.Labelled) else None
             self._calls[node] = self._rules.reserve(label or _familiar_names().get(node))
-            place = f"{self._place}/{label}" if label else self._place
-            self._pending.append((node, self._calls[node], place))
+            labels = (*self._labels[-2:], label) if label else self._labels
+            self._pending.append((node, self._calls[node], labels))
         return self._calls[node]
 
     def _body(self, node: Grammar) -> Expression:
         match node:
             case nodes.Choice():
                 return either(map(Literal, sorted(node.strings)))
-            case nodes.Chars():
-                return chars_expression(self._rules, node, self._place)
-            case nodes.Except():
-                return self._call(without_banned(node))
+            case nodes.Chars() | nodes.Except():
+                return self._leaf(node, EMPTY)
+            case nodes.Sequence(
+                children=(first, nodes.Chars() | nodes.Except() as leaf, nodes.Exact(text=closing))
+            ):
+                return concat(self._call(first), self._leaf(leaf, Literal(closing)))
             case nodes.Token(token=token):
                 return Literal(token) if isinstance(token, str) else TokenId(token)
             case nodes.AnyToken():
@@ -103,6 +110,11 @@ class _Lowering:
             case nodes.Dispatch():
                 return self._dispatch(node)
         raise GrammarError(f"a {type(node).__name__} can't be exported")
+
+    def _leaf(self, node: nodes.Chars | nodes.Except, closing: Expression) -> Expression:
+        chars = without_banned(node) if isinstance(node, nodes.Except) else node
+        leaf = Leaf(self._rules, chars, closing, self._place, for_xgrammar=self._for_xgrammar)
+        return leaf.expression()
 
     def _rule(self, node: nodes.Rule) -> Expression:
         if node.outline is None or not _is_vast(node):

@@ -41,7 +41,7 @@ class Export(Generic[T]):
 
     value: T
     unenforced: tuple[Unenforced, ...]
-    """What the grammar enforces and `value` doesn't. A path lists the labels around its place."""
+    """What the grammar enforces and `value` doesn't. A path is the nearest few labels."""
 
 
 @dataclass(frozen=True, slots=True)

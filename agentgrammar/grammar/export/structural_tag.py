@@ -39,7 +39,7 @@ Format = dict[str, Any]
 
 def to_structural_tag(grammar: Grammar | str) -> Export[Format]:
     """The grammar as a structural tag, for vLLM, SGLang and XGrammar."""
-    rules = lower(grammar)
+    rules = lower(grammar, for_xgrammar=True)
     top = _Formats(rules).of(rules.bodies[0], 0)
     return rules.export({"type": "structural_tag", "format": top})
 

@@ -109,7 +109,7 @@ class RemoteModel(Model):
         rest = grammar
         while room > 0:
             export = await asyncio.to_thread(self._exported, rest)
-            gaps = [gap for gap in export.unenforced if not gap.path.endswith(held_here)]
+            gaps = [gap for gap in export.unenforced if not f"/{gap.path}".endswith(held_here)]
             self._warn_of(gaps)
             request = Request(tokens, export.value, room, sampling)
             async with aclosing(self._steps(request, reader, gaps)) as steps:

@@ -144,7 +144,7 @@ def test_no_depth_overflows_the_stack_or_the_nesting_that_vllm_takes(verdict):
 def test_a_token_budget_is_passed_on_or_listed():
     grammar = tag("<t>", nodes.Labelled("thinking", text(max_tokens=7)), "</t>")
     [gap] = to_gbnf(grammar).unenforced
-    assert (gap.path, "7 tokens" in gap.reason) == ("#/thinking", True)
+    assert (gap.path, "7 tokens" in gap.reason) == ("thinking", True)
     export = to_structural_tag(grammar)
     free = {"type": "any_text", "excludes": ["</t>"], "max_tokens": 7}
     assert (export.value["format"]["elements"][1], export.unenforced) == (free, ())
@@ -172,7 +172,7 @@ def test_a_token_budget_is_passed_on_or_listed():
         ),
         (
             json_schema({"type": "string", "pattern": "^(ab|c)+d$", "maxLength": 4000}),
-            "MAX_COUNTED_STATES",
+            "a count of 0 to 4000",
             "abcd",
             "c" * 4000 + "d",
             "ad",
@@ -182,9 +182,27 @@ def test_a_token_budget_is_passed_on_or_listed():
 def test_what_is_too_large_to_list_is_relaxed_by_name(grammar, named, good, let_pass, bad, verdict):
     for export in (to_gbnf, to_structural_tag):
         [gap] = export(nodes.Labelled("answer", grammar)).unenforced
-        assert (gap.path, named in gap.reason) == ("#/answer", True)
+        assert (gap.path, named in gap.reason) == ("answer", True)
     accepts = verdict(grammar)
     assert [accepts(json.dumps(value)) for value in (good, let_pass, bad)] == [True, True, False]
+
+
+def test_a_long_string_is_counted_between_its_escapes_in_a_structural_tag(xgrammar_matches):
+    grammar = json_schema({"type": "string", "minLength": 2, "maxLength": 300})
+    export = to_structural_tag(grammar)
+    [gap] = export.unenforced
+    assert "2 to 300" in gap.reason
+    assert to_gbnf(grammar).unenforced == ()
+    accepts = xgrammar_matches(structural_tag=export.value)
+    values = ["a" * 300, "a\n" * 150, "a\n" * 151, "a" * 301, "a", "a" * 301 + "\n"]
+    assert [accepts(json.dumps(value)) for value in values] == [True] * 3 + [False] * 3
+
+
+def test_a_long_pattern_that_needs_no_escapes_keeps_its_count(xgrammar_matches):
+    export = to_structural_tag(json_schema({"type": "string", "pattern": "^[a-z]{2,300}$"}))
+    accepts = xgrammar_matches(structural_tag=export.value)
+    assert export.unenforced == ()
+    assert [accepts(json.dumps("a" * n)) for n in (1, 2, 300, 301)] == [False, True, True, False]
 
 
 def test_tokens_go_by_id_or_by_spelling(xgrammar):

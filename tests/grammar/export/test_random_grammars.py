@@ -23,13 +23,13 @@ def test_exports_match_the_same_texts(kind, longest, xgrammar_matches):
             "GBNF": xgrammar_matches(ebnf=gbnf.value),
             "tag": xgrammar_matches(structural_tag=tag.value),
         }
-        is_loose = any("COUNTED_STATES" in gap.reason for gap in gbnf.unenforced)
+        is_loose = {"GBNF": bool(gbnf.unenforced), "tag": bool(tag.unenforced)}
         for text in texts_around(grammar, seed, longest):
             verdicts.append(expected := matches(grammar, text))
             for name, reader in readers.items():
                 # XGrammar's free text is bytes, so two stretches of it can share an excluded é.
                 may_split = name == "tag" and not text.isascii() and kind in ("nested", "tagged")
-                if expected or not (is_loose or may_split):
+                if expected or not (is_loose[name] or may_split):
                     assert reader(text) == expected, (name, seed, text, describe(grammar))
     assert 0.1 < sum(verdicts) / len(verdicts) < 0.9
 
