@@ -50,7 +50,7 @@ class Connection:
         self.base_url: Final = _checked_url(base_url)
         self._server = server
         self._key = _checked_key(api_key)
-        self._client = client or Clients()
+        self._clients = Clients(client)
 
     def get(self, path: str) -> Any:
         """The JSON at `path`. It blocks, and works whether or not this thread runs a loop."""
@@ -82,13 +82,10 @@ class Connection:
         return ModelError(f"{message}: {text!r}" if text else message)
 
     def close(self) -> None:
-        """A client that was passed in stays open."""
-        if isinstance(self._client, Clients):
-            self._client.close()
+        self._clients.close()
 
     async def aclose(self) -> None:
-        if isinstance(self._client, Clients):
-            await self._client.aclose()
+        await self._clients.aclose()
 
     def _redacted(self, text: str) -> str:
         if key := self._key.get_secret_value():
@@ -97,8 +94,7 @@ class Connection:
         return text
 
     async def _get(self, path: str) -> Any:
-        # This loop is about to end, so a caller's client must not keep a connection of it.
-        async with aclosing(await self._send("GET", path, {"Connection": "close"})) as response:
+        async with aclosing(await self._send("GET", path, {})) as response:
             chunks = [chunk async for chunk in self._chunks(response, bytearray())]
         return self._frame(b"".join(chunks).decode(errors="replace"))
 
@@ -106,7 +102,7 @@ class Connection:
         self, method: str, path: str, headers: dict[str, str], body: bytes | None = None
     ) -> httpx.Response:
         """A successful response whose body is unread."""
-        client = await self._client.current() if isinstance(self._client, Clients) else self._client
+        client = await self._clients.current()
         request = client.build_request(method, self.base_url + path, headers=headers, content=body)
         if self._key:
             request.headers["Authorization"] = f"Bearer {self._key.get_secret_value()}"
@@ -121,12 +117,8 @@ class Connection:
             except httpx.HTTPError as error:
                 failure = self._broken("didn't answer", error)
                 pause = backoff if isinstance(error, _PASSING_ERRORS) else None
-            except RuntimeError as error:
-                # A caller's client met a connection of an earlier `run_sync`, and has dropped it.
-                if str(error) != "Event loop is closed" or retries >= RETRIES:
-                    raise
-                failure, pause = self.failure("had a stale connection"), 0
             else:
+                self._clients.note(response)
                 if response.is_success:
                     return response
                 async with aclosing(response):

@@ -104,11 +104,10 @@ class TurnReader:
 
     def _cut_back(self, opened: _OpenText) -> Step:
         text, start = opened.text, opened.start
-        lengths = range(1, len(text))
-        fits = bisect_right(
-            lengths, self.budgets[opened.label], key=lambda n: self._count(text[:n])
-        )
-        kept = self._kept[opened.label, start] = max(fits, self._reported_characters - start)
+        reported, budget = max(self._reported_characters - start, 0), self.budgets[opened.label]
+        lengths = range(reported + 1, len(text))
+        kept = reported + bisect_right(lengths, budget, key=lambda n: self._count(text[:n]))
+        self._kept[opened.label, start] = kept
         cut = Cut(opened.label, "".join(self._output)[:start], text[:kept])
         self._restart()
         step = self.text(cut.before + cut.text, 0)

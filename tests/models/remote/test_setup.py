@@ -156,9 +156,10 @@ async def test_turns_and_runs_share_a_connection(server, protocol, connect):
 
 
 @one_protocol
-def test_one_model_serves_several_event_loops(server, protocol, connect):
+@pytest.mark.parametrize("make_client", [lambda: None, httpx.AsyncClient], ids=["own", "given"])
+def test_one_model_serves_several_event_loops(server, protocol, connect, make_client):
     server.play(*[protocol.frames(["Hi"])] * 3)
-    agent = Agent(connect())
+    agent = Agent(connect(http_client=make_client()))
     outputs = [agent.run_sync("Go."), asyncio.run(agent.run("Go.")), agent.run_sync("Go.")]
     assert [result.output for result in outputs] == ["Hi"] * 3
 
