@@ -86,7 +86,7 @@ AUTO: Final = Arm("Grammar", Constraint())
 REQUIRED: Final = Arm('Grammar, `tool_choice="required"`', Constraint(required=True))
 
 STUDIES: Final = {
-    "grammar": (FREE, AUTO, REQUIRED),
+    "grammar": (FREE, AUTO),
     "layout": (
         REQUIRED,
         Arm("Spaced", Constraint(True, whitespace="spaced")),
