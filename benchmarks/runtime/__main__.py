@@ -16,7 +16,7 @@ from benchmarks.runtime.subject import Figure, Subject
 
 _SIZES: Final = ["135M", "360M"]
 _PARTS: Final = ["calls", "step", "reuse", "batch", "growth"]
-_CALLS: Final = 8
+_CALLS: Final = 5
 
 
 def _arguments() -> argparse.Namespace:

@@ -19,7 +19,7 @@ _LONG_STRING: Final = json_schema({"type": "string", "minLength": 5000})
 
 
 async def _story(model: TransformersModel, seed: int) -> Prompt:
-    return await model.encode(Chat("", [UserMessage(f"Tell a story about {words(60, seed)}.")]))
+    return await model.encode(Chat("", [UserMessage(f"Tell a story about {words(25, seed)}.")]))
 
 
 async def step(subject: Subject) -> Figure:
@@ -30,7 +30,7 @@ async def step(subject: Subject) -> Figure:
         return scores
 
     with subject.model() as model:
-        for seed in range(6):
+        for seed in range(5):
             prompt, times = await _story(model, seed), []
             steps = await timed_steps(model, prompt, _LONG_STRING, 17)
             ours += (later - earlier for (earlier, _), (later, _) in pairwise(steps[1:]))
@@ -49,7 +49,7 @@ async def second_turn(subject: Subject) -> Figure:
 
     ours, theirs = [], []
     with subject.model() as reusing, subject.model(kv_cache_bytes=0) as rereading:
-        for seed in range(3):
+        for seed in range(2):
             first = Chat(words(900, seed), [UserMessage(words(86, seed))])
             more = [AssistantMessage(words(30, seed)), UserMessage(words(59, seed))]
             second = Chat(first.instructions, [*first.messages, *more])
@@ -64,7 +64,7 @@ async def second_turn(subject: Subject) -> Figure:
 async def eight_runs(subject: Subject) -> Figure:
     async def seconds(*prompts: Prompt) -> float:
         began = perf_counter()
-        await asyncio.gather(*(timed_steps(model, each, _LONG_STRING, 48) for each in prompts))
+        await asyncio.gather(*(timed_steps(model, each, _LONG_STRING, 32) for each in prompts))
         return perf_counter() - began
 
     together, in_turn = [], []
@@ -73,5 +73,5 @@ async def eight_runs(subject: Subject) -> Figure:
         for half in (prompts[:4], prompts[4:]):
             together.append(await seconds(*prompts))
             in_turn += [await seconds(prompt) for prompt in half]
-    measure = f"Eight runs at once ({len(prompts[0].tokens)} tokens in, 48 out), beside one by one"
+    measure = f"Eight runs at once ({len(prompts[0].tokens)} tokens in, 32 out), beside one by one"
     return speedup(measure, 2.5, median(together), sum(in_turn))

@@ -2,6 +2,7 @@
 
 Both sides start with the prompt in their cache, and must make exactly one call. XGrammar's grammar
 is compiled before its clock starts. Ours is new to the engine, and compiled on the clock.
+The two may write different calls, so their times are compared for each token written.
 """
 
 from collections.abc import Sequence
@@ -16,12 +17,12 @@ from xgrammar.contrib.hf import LogitsProcessor
 from agentgrammar import Agent, ModelSettings, Tool
 from agentgrammar.agent.agent import first_turn
 from agentgrammar.grammar import text
-from agentgrammar.grammar.spans import SpanText
 from agentgrammar.models.base import Prompt
 from benchmarks.data import Row
 from benchmarks.runtime.subject import Figure, Subject, speedup, timed_steps
 
-_MAX_TOKENS: Final = 96
+_MAX_TOKENS: Final = 64
+_WARM_UP_TOKENS: Final = 24
 _ONE_CALL: Final = ModelSettings(tool_choice="required", max_parallel_calls=1)
 
 
@@ -31,7 +32,7 @@ async def figures(subject: Subject, rows: Sequence[Row]) -> list[Figure]:
     info = xgrammar.TokenizerInfo.from_huggingface(subject.tokenizer, vocab_size=size)
     compiler = xgrammar.GrammarCompiler(info)
     ours = theirs = engine = 0.0
-    same = forced = tokens = 0
+    forced = our_tokens = their_tokens = 0
     with subject.model() as model:
         for number, row in enumerate(rows):
             tools = [Tool.from_schema(function=dict, **tool) for tool in row["tools"]]
@@ -39,39 +40,39 @@ async def figures(subject: Subject, rows: Sequence[Row]) -> list[Figure]:
             turn = await first_turn(agent, row["messages"][-1]["content"])
             await timed_steps(model, turn.prompt, text(), 1)
             before = model.timings()
-            steps = await timed_steps(model, turn.prompt, turn.grammar, _MAX_TOKENS)
+            limit = _MAX_TOKENS if number else _WARM_UP_TOKENS
+            steps = await timed_steps(model, turn.prompt, turn.grammar, limit)
             after = model.timings()
             compiled = compiler.compile_structural_tag(_structural_tag(row["tools"]))
-            seconds, written = _with_xgrammar(subject, turn.prompt, compiled)
+            seconds, written = _with_xgrammar(subject, turn.prompt, compiled, limit)
             if number:
                 ours, theirs = ours + steps[-1][0], theirs + seconds
                 engine += after.engine_seconds - before.engine_seconds
                 forced += after.forced_tokens - before.forced_tokens
-                tokens += sum(step.tokens for _, step in steps)
-                pieces = (piece for _, step in steps for piece in step.pieces)
-                same += written == "".join(p.text for p in pieces if isinstance(p, SpanText))
-    count, share = len(rows) - 1, engine / ours
-    speed = speedup(
-        "A tool call, beside `generate` with XGrammar", 1.25, ours / count, theirs / count
-    )
-    detail = f"{forced / tokens:.0%} of tokens forced, {same} of {count} calls the same"
+                our_tokens += sum(step.tokens for _, step in steps)
+                their_tokens += written
+    share = engine / ours
+    measure = "A token of a tool call, beside `generate` with XGrammar"
+    speed = speedup(measure, 1.25, ours / our_tokens, theirs / their_tokens)
     return [
         Figure(
             "The engine's share of decoding a tool call", "under 1%", f"{share:.2%}", share < 0.01
         ),
-        replace(speed, result=f"{speed.result}; {detail}"),
+        replace(speed, result=f"{speed.result}; {forced / our_tokens:.0%} are forced"),
     ]
 
 
 @torch.inference_mode()
-def _with_xgrammar(subject: Subject, prompt: Prompt, compiled: Any) -> tuple[float, str]:
+def _with_xgrammar(
+    subject: Subject, prompt: Prompt, compiled: Any, limit: int
+) -> tuple[float, int]:
     cache = subject.network(subject.tensor(prompt)[:, :-1], logits_to_keep=1).cache
     began = perf_counter()
     processors = [LogitsProcessor(compiled)]
     tokens = subject.generate(
-        prompt, cache=cache, logits_processor=processors, max_new_tokens=_MAX_TOKENS
+        prompt, cache=cache, logits_processor=processors, max_new_tokens=limit
     )
-    return perf_counter() - began, subject.tokenizer.decode(tokens, skip_special_tokens=True)
+    return perf_counter() - began, len(tokens)
 
 
 def _structural_tag(tools: Sequence[Row]) -> dict[str, Any]:

@@ -45,17 +45,21 @@ class _Pack:
     def attend(
         self, kernel: _Attend, module: Any, query: Tensor, key: Tensor, value: Tensor, **kwargs: Any
     ) -> Tensor:
-        window = self._windows[self.layer]
-        parts = (states.split_with_sizes(self._counts, 2) for states in (query, key, value))
-        outputs = []
-        for cache, count, queries, *new in zip(self._caches, self._counts, *parts, strict=True):
-            keys, values = cache.layers[self.layer].update(*new)
+        layer, window = self.layer, self._windows[self.layer]
+        self.layer += 1
+
+        def one_turn(cache: KVCache, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            keys, values = cache.update(keys, values, layer)
+            count = queries.shape[2]
             if window is not None:
                 keys, values = (states[:, :, 1 - window - count :] for states in (keys, values))
             mask = self._mask(queries, keys.shape[2], window) if count > 1 else None
-            outputs.append(kernel(module, queries, keys, values, mask, **kwargs)[0])
-        self.layer += 1
-        return torch.cat(outputs, 1)
+            return kernel(module, queries, keys, values, mask, **kwargs)[0]
+
+        if len(self._caches) == 1:  # a small model's step is mostly the overhead of operations
+            return one_turn(self._caches[0], query, key, value)
+        parts = (states.split_with_sizes(self._counts, 2) for states in (query, key, value))
+        return torch.cat(list(map(one_turn, self._caches, *parts)), 1)
 
     def _mask(self, queries: Tensor, length: int, window: int | None) -> Tensor:
         """To add to the scores of `queries`, which are the last of `length` tokens."""

@@ -27,8 +27,8 @@ class _GrowingLayer(DynamicLayer):
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        start = self.get_seq_length()
-        end = start + key_states.shape[2]
+        start, count = self.get_seq_length(), key_states.shape[2]
+        end = start + count
         if not self._room or end > self._room[0].shape[2]:
             size = max(end + end // 8, self._expected_tokens) + _SPARE_TOKENS
             self._room = [
@@ -36,9 +36,9 @@ class _GrowingLayer(DynamicLayer):
                 _enlarged(self.values, value_states, size),
             ]
         keys, values = self._room
-        keys[:, :, start:end] = key_states
-        values[:, :, start:end] = value_states
-        self.keys, self.values = keys[:, :, :end], values[:, :, :end]
+        keys.narrow(2, start, count).copy_(key_states)
+        values.narrow(2, start, count).copy_(value_states)
+        self.keys, self.values = keys.narrow(2, 0, end), values.narrow(2, 0, end)
         self.is_initialized = True
         return self.keys, self.values
 
