@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated
+from agentgrammar.dialects.families import DIALECTS
 from agentgrammar.events import RunEnd, TextDelta, ThinkingDelta, ToolCall, TurnEnd
 from agentgrammar.grammar import choice, ebnf, json_schema, literal, nodes, repeat, sequence, tag
 from agentgrammar.grammar.export import to_gbnf
@@ -18,6 +19,8 @@ from agentgrammar.models import LlamaCppModel
 from agentgrammar.models.base import Chat
 from agentgrammar.protocols import Answer, Think
 from tests.grammar.export.random_cases import random_grammar
+from tests.grammar.export.test_dialects import turn_in
+from tests.grammar.sampling import SCALE
 from tests.reference import matches
 from tests.scripts import events_of, only, tokenizer_with
 
@@ -154,13 +157,20 @@ async def test_llama_cpp_keeps_to_an_export(model, grammar):
     assert matches(grammar, text) if finished else text
 
 
+def check_parses(server, grammars):
+    """llama.cpp refuses left recursion and large counts. Some builds only log that, and go on."""
+    with httpx.Client(headers={"Authorization": f"Bearer {server.key}"}, timeout=None) as client:
+        for grammar in grammars:
+            body = {"prompt": [1], "n_predict": 1, "grammar": to_gbnf(grammar).value}
+            reply = client.post(f"{server.url}/completion", json=body)
+            assert reply.is_success, (reply.text, body["grammar"])
+    assert "failed to parse grammar" not in server.log.read_text(errors="replace")
+
+
 @pytest.mark.parametrize("kind", ["nested", "tagged", "recursive", "repeated", "counted"])
 def test_llama_cpp_takes_the_export_of_any_node(server, kind):
-    """It refuses left recursion and large counts. Some builds only log that, and go on."""
-    with httpx.Client(headers={"Authorization": f"Bearer {server.key}"}, timeout=None) as client:
-        for seed in range(20):
-            grammar = to_gbnf(random_grammar(kind, seed)).value
-            body = {"prompt": [1], "n_predict": 1, "grammar": grammar}
-            reply = client.post(f"{server.url}/completion", json=body)
-            assert reply.is_success, (seed, reply.text, grammar)
-    assert "failed to parse grammar" not in server.log.read_text(errors="replace")
+    check_parses(server, (random_grammar(kind, seed) for seed in range(20 * SCALE)))
+
+
+def test_llama_cpp_takes_a_turn_in_every_dialect(server):
+    check_parses(server, (asyncio.run(turn_in(dialect)) for dialect in DIALECTS))
