@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from agentgrammar.errors import ModelError
 from agentgrammar.grammar import Grammar
+from agentgrammar.grammar.nodes import Labelled, Text, descendants
 from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
 from agentgrammar.models.base import Step
 from agentgrammar.models.budgets import token_budgets
@@ -107,12 +108,22 @@ class TurnReader:
         reported, budget = max(self._reported_characters - start, 0), self.budgets[opened.label]
         lengths = range(reported + 1, len(text))
         kept = reported + bisect_right(lengths, budget, key=lambda n: self._count(text[:n]))
+        # A text that ended in a newline would close early on a marker of two.
+        for marker in self._closing_markers(opened.label):
+            while kept > reported and (text[:kept] + marker).find(marker) < kept:
+                kept -= 1
         self._kept[opened.label, start] = kept
         cut = Cut(opened.label, "".join(self._output)[:start], text[:kept])
         self._restart()
         step = self.text(cut.before + cut.text, 0)
         self.cut = cut
         return step
+
+    def _closing_markers(self, label: str) -> Iterator[str]:
+        for node in descendants(self._grammar):
+            match node:
+                case Labelled(body=Text(until=str(marker))) if node.label == label:
+                    yield marker
 
     def _unreported(self, pieces: Sequence[SpanPiece]) -> Iterator[SpanPiece]:
         """After a restart, the same pieces come again."""

@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated
 from agentgrammar.events import SectionDelta, ThinkingDelta, TurnEnd
 from agentgrammar.grammar import nodes, one_of, repeat, sequence, tag, text
+from agentgrammar.grammar.spans import SpanText
+from agentgrammar.models.remote.reading import Cut, TurnReader
 from agentgrammar.models.remote.remainder import remainder
 from agentgrammar.protocols import Answer, Tag
 from tests.grammar.sampling import all_texts
@@ -90,6 +92,24 @@ async def test_each_round_of_a_list_has_its_own_budget(server, protocol, connect
     assert "three" not in "".join(event.text for event in only(SectionDelta, events))
     asked = [protocol.asked(request.body).grammar for request in server.requests[1:]]
     assert [xgrammar_matches(**each)("</n><n>a</n>Done.") for each in asked] == [True, False]
+
+
+@pytest.mark.parametrize("size", [1, 2, 100])
+@pytest.mark.parametrize(
+    ("written", "kept"), [("abcdef", "abc"), ("ab\ncd", "ab"), ("a<<<<b", "a<<")]
+)
+def test_a_cut_is_the_same_for_any_frames_and_cannot_close_early(written, kept, size):
+    grammar = tag("<", nodes.Labelled("note", text(max_tokens=3)), "\n\n")
+    reader, steps = TurnReader(grammar, count=len), []
+    for start in range(0, len(written) + 1, size):
+        steps.append(reader.text(("<" + written)[start : start + size], 0))
+        if reader.cut:
+            break
+    assert reader.cut == Cut("note", "<", kept)
+    steps += reader.text("\n\n", 0), reader.finish()
+    pieces = [piece for step in steps for piece in step.pieces]
+    assert "".join(piece.text for piece in only(SpanText, pieces)) == f"<{kept}\n\n"
+    assert [label for step in steps for label in step.cuts] == ["note"]
 
 
 NOTE = tag("(", nodes.Labelled("note", text(excludes=["("], max_tokens=1)), ")")
