@@ -7,7 +7,7 @@ DATA_PACKAGES := llama-models mistral-common qwen-agent trl
 # `make live` installs conda-forge's build of llama.cpp, unless it is given one or finds one.
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(VENV)/llama/bin/llama-server)
 
-.PHONY: conformance demo test live lint bench replay wheel
+.PHONY: demo test live lint wheel bench bench-runtime accuracy replay conformance
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
@@ -21,6 +21,13 @@ live: $(VENV)/.test $(LLAMA_SERVER)
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.details)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.hosts)
+
+bench-runtime: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.runtime $(ARGS)
+
+accuracy: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 replay: $(VENV)/.test
 	$(BIN)/python -m benchmarks.replay $(ARGS)
