@@ -13,22 +13,20 @@ import pydantic_core
 from pydantic import (
     AliasChoices,
     BaseModel,
-    ConfigDict,
     Field,
     PydanticInvalidForJsonSchema,
     PydanticSchemaGenerationError,
     PydanticUserError,
-    create_model,
 )
 from pydantic.fields import FieldInfo
 
 from agentgrammar.errors import GrammarError, LimitError, ModelRetry, UserError
 from agentgrammar.grammar import Grammar, json_schema
+from agentgrammar.tools.arguments import arguments_class
 from agentgrammar.tools.choices import Choices, TurnChoices
 from agentgrammar.tools.introspection import Introspection
 from agentgrammar.tools.schemas import TypedJson
 
-_CONFIG = ConfigDict(protected_namespaces=())
 _DECLARATION_ERRORS = (
     UserError,
     PydanticUserError,
@@ -102,7 +100,7 @@ class TypedParameters(TypedJson):
             if name != parameter.name and not own.validation_alias:
                 annotation = Annotated[annotation, Field(alias=parameter.name)]
             fields[name] = (annotation, default)
-        model: type[BaseModel] = create_model(function.name, __config__=_CONFIG, **fields)
+        model = arguments_class(function.name, fields)
         model.model_rebuild(_types_namespace=function.scope)
         return model
 
