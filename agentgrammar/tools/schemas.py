@@ -13,6 +13,7 @@ from pydantic_core import core_schema
 
 from agentgrammar.errors import ModelRetry
 from agentgrammar.grammar import json_schema
+from agentgrammar.grammar.schema.typed import EnforcedSchema
 from agentgrammar.tools.choices import (
     Allowed,
     TurnChoices,
@@ -80,7 +81,7 @@ class _ShownSchema(GenerateJsonSchema):
         return False
 
 
-class _ClosedSchema(_ShownSchema):
+class _ClosedSchema(_ShownSchema, EnforcedSchema):
     """Forbids the keys that Pydantic would drop. Left open, they let a model ramble on."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:

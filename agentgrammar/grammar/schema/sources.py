@@ -29,12 +29,14 @@ def _of_type(annotation: Any) -> Raw:
     # Imported here, so that those who bring their own schemas never wait for it.
     from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
+    from agentgrammar.grammar.schema.typed import EnforcedSchema
+
     problem = "json_schema() takes a schema or a type that Pydantic can describe"
     if isinstance(annotation, int | float | list | tuple | set):
         raise GrammarError(f"{problem}, not a value of type {type(annotation).__name__}")
     try:
         adapter = annotation if isinstance(annotation, TypeAdapter) else TypeAdapter(annotation)
-        return adapter.json_schema()
+        return adapter.json_schema(schema_generator=EnforcedSchema)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         raise GrammarError(
             f"{problem}, and {annotation!r:.80} is neither: {error.message}"
