@@ -5,7 +5,7 @@ where there is one, the remedy. `AgentRunError` and its children are runs that f
 `ModelRetry` is a signal from a tool.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,6 +19,9 @@ class AgentGrammarError(Exception):
 
 class UserError(AgentGrammarError):
     """The library was used in a way that can't work."""
+
+    messages: Sequence["Message"] = ()
+    """If it ended a run, the conversation so far, which a new run can take up."""
 
 
 class GrammarError(UserError):

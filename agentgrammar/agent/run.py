@@ -20,7 +20,7 @@ from agentgrammar.agent.preparation import PreparedTurn, Preparer
 from agentgrammar.agent.rules import Rules, check_tool_choice
 from agentgrammar.agent.transcript import Transcript
 from agentgrammar.context import RunContext
-from agentgrammar.errors import AgentRunError, ApprovalRequired, OutputTruncated
+from agentgrammar.errors import AgentRunError, ApprovalRequired, OutputTruncated, UserError
 from agentgrammar.events import Event, RunEnd, ToolCall, TurnEnd
 from agentgrammar.messages import RecordedCall, UserMessage
 from agentgrammar.models.base import Model, Step
@@ -79,7 +79,7 @@ class Run:
                     async with aclosing(step(tools, span)) as events:
                         async for event in events:
                             yield event
-            except AgentRunError as error:
+            except (AgentRunError, UserError) as error:
                 await self._cancel_calls()  # a tool may yet give its result as it stops
                 error.messages = self.transcript.all_messages()
                 raise

@@ -183,3 +183,11 @@ def test_an_agent_that_is_a_tool_asks_its_callers_callback(files):
     result = outer().run_sync("Go.", approve=lambda call, ctx: True)
     assert result.all_messages()[2].content == "Cleaned."
     assert files.log == ["delete a"]
+
+
+def test_a_mistake_in_mid_run_keeps_the_messages(files):
+    with pytest.raises(UserError, match="approve must return") as caught:
+        files.agent(LOOK, DELETE_A).run_sync("Go.", approve=lambda call, ctx: None)
+    assert results(caught.value.messages) == [("call_1", "ok"), ("call_2", "interrupted")]
+    assert files.agent("Done.").run_sync(message_history=caught.value.messages).output == "Done."
+    assert files.log == ["look"]
