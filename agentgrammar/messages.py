@@ -94,7 +94,7 @@ def to_json(messages: Iterable[Message]) -> str:
 def from_json(data: str | bytes) -> list[Message]:
     """Load what `to_json` wrote."""
     try:
-        document = json.loads(data)
+        document = json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else data)
     except (TypeError, ValueError, RecursionError) as error:
         raise UserError(f"the saved conversation is not JSON: {error}") from None
     if not isinstance(document, dict) or not {"version", "messages"} <= document.keys():

@@ -63,6 +63,12 @@ def test_a_bad_document_is_refused_with_the_reason(data, complaint):
         from_json(data)
 
 
+def test_a_file_that_an_editor_saved_again_still_opens():
+    marked = "\ufeff" + to_json(CONVERSATION) + "\r\n"
+    for data in (marked, marked.encode(), marked.encode("utf-16-le")):
+        assert from_json(data) == CONVERSATION
+
+
 def test_openai_messages_round_trip():
     converted = to_openai(CONVERSATION)
     function = {"name": "size", "arguments": '{"n": 1.10}'}
