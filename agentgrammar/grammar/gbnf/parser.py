@@ -23,11 +23,15 @@ from agentgrammar.grammar.regular.expressions import (
     loop,
     word,
 )
-from agentgrammar.grammar.regular.syntax import MAX_GROUP_DEPTH, parse_count
+from agentgrammar.grammar.regular.syntax import (
+    MAX_GROUP_DEPTH,
+    SIMPLE_COUNTS,
+    parse_bounds,
+    parse_count,
+)
 
 _COUNT: Final = re.compile(r"\{\s*+(?:([0-9]+)\s*|([0-9]*)\s*,\s*+(?:([0-9]*)|-1)\s*)\}")
 _TOKEN_ID: Final = re.compile(r"<\[([0-9]+)\]>")
-_SIMPLE_COUNTS: Final = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _ENDS_SEQUENCE: Final = ("|", ")", "head", "end")
 # With the work that each causes later, so that a grammar too large is refused before most of it.
 _COSTS: Final = {"head": 300, "name": 40, "class": 40, "token": 40, "|": 4}
@@ -85,7 +89,7 @@ class _Parser:
         parts = []
         while self._next.kind not in _ENDS_SEQUENCE:
             part = self._element(self._take())
-            while self._next.kind == "count" or self._next.kind in _SIMPLE_COUNTS:
+            while self._next.kind == "count" or self._next.kind in SIMPLE_COUNTS:
                 count = self._take()
                 part = loop(part, *self._bounds(count))
                 self._check_depth(part.depth // 3, count)  # a group adds up to three levels
@@ -132,14 +136,12 @@ class _Parser:
         return word("")
 
     def _bounds(self, count: Lexeme) -> tuple[int, int | None]:
-        if count.kind in _SIMPLE_COUNTS:
-            return _SIMPLE_COUNTS[count.kind]
+        if count.kind in SIMPLE_COUNTS:
+            return SIMPLE_COUNTS[count.kind]
         found = _COUNT.fullmatch(count.text)
         if found is None:
             raise self._error("a count is written {n}, {n,} or {n,m}", count)
-        exactly, least, most = found.groups()
-        low = parse_count(exactly or least or "0")
-        high = low if exactly else parse_count(most) if most else None
+        low, high = parse_bounds(*found.groups())
         if high is not None and low > high:
             raise self._error(f"the count {count.text} is out of order", count)
         return low, high

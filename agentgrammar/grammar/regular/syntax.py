@@ -42,7 +42,7 @@ _GROUP_NAME: Final = re.compile(r"\?P?<[^\W\d][\w$]*>|\?<\$[\w$]*>")
 _FLAGS: Final = re.compile(r"\?([a-zA-Z]*)(?:-([a-zA-Z]+))?([:)])")
 _COMMENTS: Final = re.compile(r"(?:\(\?#[^)]*\))*")
 _BLANKS: Final = re.compile(r"(?:\(\?#[^)]*\)|[ \t-\r]+|#[^\n]*)*")
-_SIMPLE_COUNTS: Final = {"?": (0, 1), "*": (0, None), "+": (1, None)}
+SIMPLE_COUNTS: Final = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _LOOKAROUND: Final = ("?=", "?!", "?<=", "?<!")
 
 
@@ -153,11 +153,9 @@ class _Parser(CharacterReader):
         found = self.take(_QUANTIFIER)
         if found is None:
             return None
-        if found[0] in _SIMPLE_COUNTS:
-            return _SIMPLE_COUNTS[found[0]]
-        exactly, least, most = found.groups()
-        low = parse_count(exactly or least or "0")
-        high = low if exactly else parse_count(most) if most else None
+        if found[0] in SIMPLE_COUNTS:
+            return SIMPLE_COUNTS[found[0]]
+        low, high = parse_bounds(*found.groups())
         if high is not None and low > high:
             raise self.error(f"the count {found[0]} is out of order", start)
         return low, high
@@ -205,6 +203,14 @@ class _Parser(CharacterReader):
     def _check_looks_ahead(self, start: int) -> None:
         if self._in_lookbehind:
             raise self.error("a lookbehind can't look at the text after it", start)
+
+
+def parse_bounds(
+    exactly: str | None, least: str | None, most: str | None
+) -> tuple[int, int | None]:
+    """From the digits of `{exactly}` or `{least,most}`."""
+    low = parse_count(exactly or least or "0")
+    return low, low if exactly else parse_count(most) if most else None
 
 
 def parse_count(digits: str) -> int:
