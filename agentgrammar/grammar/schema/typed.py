@@ -1,7 +1,7 @@
 """The schema of a Python type, with the rules for strings that Pydantic's own schema leaves out.
 
-Pydantic describes a `Decimal` as any string, and gives some types formats of its own invention,
-which are only annotations. Here they become standard keywords, so a grammar enforces them.
+Pydantic describes a `Decimal` or an `int` key as any string, and gives some types formats of its
+own, which are only annotations. Here they become standard keywords, so a grammar enforces them.
 """
 
 from typing import Any, Final
@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 
 from agentgrammar.grammar.schema.formats import NAIVE_DATE_TIME
 
+_INTEGER: Final = "0|-?[1-9][0-9]*"
 _NUMERAL: Final = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[Ee][+-]?[0-9]+)?"
 _NOT_FINITE: Final = "NaN|[+-]?Infinity"
 _VERSIONED_UUIDS: Final = tuple(f"uuid{version}" for version in range(1, 9))
@@ -38,6 +39,14 @@ class EnforcedSchema(GenerateJsonSchema):
         for form in generated.get("anyOf", [generated]):
             if form.get("type") == "string":
                 form.update(_matching(pattern))
+        return generated
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        generated = super().dict_schema(schema)
+        if "patternProperties" in generated:  # which alone would allow any other key
+            generated.setdefault("additionalProperties", False)
+        if schema.get("keys_schema", core_schema.any_schema())["type"] == "int":
+            generated["propertyNames"] = _matching(_INTEGER)
         return generated
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:

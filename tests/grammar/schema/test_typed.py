@@ -20,6 +20,8 @@ CASES = [
     (UUID1, [V1], [V4, "junk"]),
     (UUID4 | None, [V4, None], [V1, V4.replace("9BAC", "1BAC"), V4 + "0"]),
     (dict[UUID4, int], [{V4: 1}], [{V1: 1}, {"junk": 1}, {V4: "one"}]),
+    (dict[int, bool], [{"0": True, "-12": False}, {}], [{"one": True}, {"": True}, {"1": 1}]),
+    (dict[Annotated[str, Field(pattern="^a")], int], [{"ab": 1}], [{"b": 1}, {"a": "one"}]),
     (list[IPvAnyAddress], [["192.0.2.1", "2001:db8::1"]], [["192.0.2.256"], ["junk"]]),
     (NaiveDatetime, ["2024-02-29T12:00:00"], ["2024-02-29T12:00:00Z", "2023-02-29T12:00:00"]),
 ]
