@@ -26,6 +26,7 @@ def _arguments() -> argparse.Namespace:
         "--size", choices=["135M", "360M", "1.7B"], default="360M", help="SmolLM2's"
     )
     parser.add_argument("--rows", type=int, default=100, help="the size of the sample")
+    parser.add_argument("--only", default="", help="what the ids of its rows must contain")
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
     parser.add_argument(
         "--saved",
@@ -41,7 +42,9 @@ def main() -> None:
     arguments = _arguments()
     rows = read_rows(arguments.data / TOOL_CALLS)
     random.Random(0).shuffle(rows)  # so that a small sample is the start of a larger one
-    rows = rows[: arguments.rows]
+    rows = [row for row in rows if arguments.only in row["id"]][: arguments.rows]
+    if not rows:
+        raise SystemExit("the sample is empty")
     name = f"HuggingFaceTB/SmolLM2-{arguments.size}-Instruct"
     outputs = Outputs(
         arguments.saved / f"{arguments.size}.jsonl", AutoTokenizer.from_pretrained(name)
