@@ -26,7 +26,7 @@ from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.grammar.schema.resolve import Place
 from agentgrammar.grammar.schema.sources import schema_of
 from agentgrammar.grammar.structural_tags.fields import Fields
-from agentgrammar.grammar.xml_arguments import STYLES, xml_arguments
+from agentgrammar.grammar.structural_tags.xml_styles import STYLES, xml_arguments
 
 _DEFAULT_STYLES: Final = {"qwen_xml_parameter": "qwen_xml"}
 _ALL_STYLES: Final = ("json", *STYLES, "gemma")

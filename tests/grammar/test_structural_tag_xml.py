@@ -9,7 +9,7 @@ import pytest
 from agentgrammar.engine import Vocabulary
 from agentgrammar.errors import GrammarError, UnsupportedSchemaError
 from agentgrammar.grammar import structural_tag
-from agentgrammar.grammar.xml_arguments import STYLES
+from agentgrammar.grammar.structural_tags.xml_styles import STYLES
 from tests.grammar.sampling import check_invariants, walks
 from tests.reference import Reference, matches
 

@@ -1,4 +1,4 @@
-"""A tool's arguments as XML-like elements, as Qwen, GLM, DeepSeek and other models write them.
+"""XGrammar's XML styles: a tool's arguments as elements, as Qwen, GLM and DeepSeek write them.
 
 Each property of the top-level object is one element. A string is raw text, with no escapes, so it
 can't hold the closing marker. Any other value is JSON, except in a style that nests its elements.
