@@ -194,7 +194,10 @@ async def test_run_sync_works_inside_a_running_loop():
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("in_a_loop", [False, True])
-def test_ctrl_c_stops_run_sync_and_its_tools(in_a_loop):
+def test_ctrl_c_stops_run_sync_and_its_tools(in_a_loop, request):
+    # A shell starts a background job with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     stuck = Stuck()
 
     async def press_ctrl_c() -> None:
