@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import platform
 import random
+from collections.abc import AsyncIterator
 from importlib.metadata import version
 from typing import Final
 
@@ -16,7 +17,7 @@ from benchmarks.runtime.subject import Figure, Subject
 
 _SIZES: Final = ["135M", "360M"]
 _PARTS: Final = ["calls", "step", "reuse", "batch", "growth"]
-_CALLS: Final = 5
+_CALLS: Final = 4
 
 
 def _arguments() -> argparse.Namespace:
@@ -28,15 +29,19 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-async def _measure(subject: Subject, parts: list[str], rows: list[Row], size: str) -> list[Figure]:
-    figures = await tool_calls.figures(subject, rows) if "calls" in parts else []
+async def _figures(
+    subject: Subject, parts: list[str], rows: list[Row], size: str
+) -> AsyncIterator[Figure]:
+    for figure in await tool_calls.figures(subject, rows) if "calls" in parts else ():
+        yield figure
     timed = {"step": speed.step, "reuse": speed.second_turn, "batch": speed.eight_runs}
-    figures += [await measure(subject) for part, measure in timed.items() if part in parts]
+    for part, measure in timed.items():
+        if part in parts:
+            yield await measure(subject)
     if "growth" in parts and size == _SIZES[0]:
-        figures.append(await growth.scripted_runs())
-        figures.append(await growth.real_runs(subject))
-        figures.append(await growth.crowd(subject))
-    return figures
+        yield await growth.scripted_runs()
+        yield await growth.real_runs(subject)
+        yield await growth.crowd(subject)
 
 
 def _conditions(subject: Subject) -> str:
@@ -50,14 +55,14 @@ def _conditions(subject: Subject) -> str:
     return f"{hardware}, {dtype}, Python {platform.python_version()}, {versions}."
 
 
-def main() -> None:
+async def main() -> None:
     arguments = _arguments()
     single = [row for row in read_rows(arguments.data / TOOL_CALLS) if "simple" in row["id"]]
     rows = random.Random(0).sample(single, 1 + _CALLS)
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for size in arguments.sizes:
         subject = Subject(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
-        for figure in asyncio.run(_measure(subject, arguments.parts, rows, size)):
+        async for figure in _figures(subject, arguments.parts, rows, size):
             print(f"{size}: {figure.measure}: {figure.cell}", flush=True)
             cells.setdefault((figure.measure, figure.target), {})[size] = figure.cell
     if (arguments.sizes, arguments.parts) == (_SIZES, _PARTS):
@@ -68,4 +73,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main())

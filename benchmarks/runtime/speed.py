@@ -30,7 +30,7 @@ async def step(subject: Subject) -> Figure:
         return scores
 
     with subject.model() as model:
-        for seed in range(5):
+        for seed in range(4):
             prompt, times = await _story(model, seed), []
             steps = await timed_steps(model, prompt, _LONG_STRING, 17)
             ours += (later - earlier for (earlier, _), (later, _) in pairwise(steps[1:]))
