@@ -15,8 +15,8 @@ from tqdm import tqdm
 from benchmarks import report
 from benchmarks.contenders import OURS, PEERS, Contender
 from benchmarks.data import add_folder_argument
-from benchmarks.figures import Comparison
-from benchmarks.runner import Runner
+from benchmarks.figures import ROUNDS, Comparison, is_brief, median_run
+from benchmarks.runner import Run, Runner
 from benchmarks.vocabularies import load_vocabulary
 from benchmarks.workloads import WORKLOADS, Case, Workload
 
@@ -71,16 +71,21 @@ def compare(
     verbose: bool,
 ) -> Comparison:
     able = [contender for contender in contenders if workload.kind in contender.kinds]
-    runs = {}
-    with tqdm(total=len(able) * len(cases), desc=f"{workload.title:16}", unit="case") as bar:
-        for contender in able:
-            bar.set_postfix_str(contender.name)
-            limit = None if contender is OURS else cap
-            run = runs[contender.name] = runner.run(contender, cases, cap=limit, on_case=bar.update)
-            bar.update(len(cases) - len(run.timings))
-            for case, timing in zip(cases, run.timings, strict=False):
-                if verbose and timing.fault:
-                    bar.write(f"{contender.name}: {case.name}: {timing.fault:.200}", sys.stderr)
+    repeats: dict[str, list[Run]] = {contender.name: [] for contender in able}
+    with tqdm(total=ROUNDS * len(able) * len(cases), desc=f"{workload.title:16}") as bar:
+        for contender in able * ROUNDS:
+            earlier, done = repeats[contender.name], 0
+            if not earlier or is_brief(earlier[0]):
+                bar.set_postfix_str(contender.name)
+                limit = None if contender is OURS else cap
+                earlier.append(runner.run(contender, cases, cap=limit, on_case=bar.update))
+                done = len(earlier[-1].timings)
+            bar.update(len(cases) - done)
+    runs = {name: median_run(each) for name, each in repeats.items()}
+    for name, run in runs.items():
+        for case, timing in zip(cases, run.timings, strict=False):
+            if verbose and timing.fault:
+                print(f"{name}: {case.name}: {timing.fault:.200}", file=sys.stderr)
     return Comparison(workload, len(cases), runs)
 
 

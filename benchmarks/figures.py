@@ -20,6 +20,24 @@ FIGURES: Final = {
     "total": "Total",
 }
 
+ROUNDS: Final = 5
+"""A brief run catches a shared machine at one speed, so the engines take turns at several."""
+
+_BRIEF_NANOSECONDS: Final = 2 * 10**9
+
+
+def is_brief(run: Run) -> bool:
+    return run.stopped is None and _duration(run) < _BRIEF_NANOSECONDS
+
+
+def median_run(runs: Iterable[Run]) -> Run:
+    ordered = sorted(runs, key=_duration)
+    return ordered[len(ordered) // 2]
+
+
+def _duration(run: Run) -> int:
+    return sum(timing.total for timing in run.timings)
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from agentgrammar.engine import Engine, Matcher, Vocabulary
 from agentgrammar.grammar import Grammar, choice, json_schema, regex, sequence, text
+from agentgrammar.grammar.nodes import Chars, Text, descendants
 from benchmarks import vocabularies
 from benchmarks.report import rounded, table
 from benchmarks.runner import new_bitmask
@@ -45,13 +46,20 @@ def circuits(vocabulary: Vocabulary) -> str:
         _require(matcher.accept_text(start))
         return microseconds(matcher.fill_bitmask, bitmask)
 
+    def cells(grammar: Grammar, start: str) -> list[str]:
+        times = [[first_mask(each, grammar, start) for each in engines] for _ in range(_REPEATS)]
+        plain, circuit = map(median, zip(*times, strict=True))
+        return [f"{rounded(plain)} / {rounded(circuit)}", f"{rounded(plain / circuit)}×"]
+
     rows = []
     for name, (build, start) in _WIDE.items():
-        times = [[first_mask(each, build(), start) for each in engines] for _ in range(_REPEATS)]
-        plain, circuit = map(median, zip(*times, strict=True))
-        rows.append([name, rounded(plain), rounded(circuit), f"{rounded(plain / circuit)}×"])
-    _require(engines[1].stats().native_masks >= len(_WIDE) * _REPEATS)
-    return table(["Fragment", '`jit="off"`, µs', "Circuit, µs", "Ratio (target 3)"], rows)
+        grammar = build()
+        # With nothing after the leaf, its mask is its split.
+        [leaf] = (node for node in descendants(grammar) if isinstance(node, Chars | Text))
+        rows.append([name, *cells(leaf, start.removeprefix('"')), *cells(grammar, start)])
+    _require(engines[1].stats().native_masks >= 2 * len(_WIDE) * _REPEATS)
+    header = ["Fragment", "Split, µs", "Ratio (target 3)", "Whole mask, µs", "Ratio"]
+    return table(header, rows)
 
 
 def choices(vocabulary: Vocabulary) -> str:

@@ -1,7 +1,9 @@
 """What runs leave behind once they have ended or been cancelled, and what a queued run holds."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -27,7 +29,10 @@ def double(n: int) -> int:
 
 
 def _resident() -> int:
+    """Without the free pages that glibc keeps, which come and go by tens of megabytes."""
     gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
     return psutil.Process().memory_info().rss
 
 
@@ -58,7 +63,7 @@ async def _growth(
         after_each = []
         for start in numbers[::_AT_ONCE]:
             await asyncio.gather(*map(run, range(start, start + _AT_ONCE)))
-            after_each.append(psutil.Process().memory_info().rss)
+            after_each.append(_resident())
         await asyncio.sleep(1)  # for threads that are ending
         return after_each
 

@@ -8,7 +8,7 @@ A circuit has a *lane* for each of the nodes that most tokens pass through. A to
 other node is *spilled*, for the core to judge by itself.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -21,6 +21,10 @@ _VECTOR: Final = "<4 x i64>"
 _NONE: Final = "zeroinitializer"
 _ALL: Final = "splat (i64 -1)"
 _PLANES: Final = 9
+_PARAMETERS: Final = (
+    "ptr noalias %planes, ptr noalias %depths, i64 %blocks, i64 %start, "
+    "ptr noalias %accepted, ptr noalias %uncertain, ptr noalias %spilled"
+)
 
 
 @dataclass(frozen=True)
@@ -32,25 +36,54 @@ class Lane:
 
 def compile_circuit(lanes: Sequence[Lane]) -> Code:
     """`circuit(planes, depths, block count, start lane, accepted, uncertain, spilled)`."""
-    ir = _Circuit(lanes).ir()
+    every = dict(enumerate(lanes, 1))
+    late = _late_lanes(every)
+    ir = f"""
+{_Circuit(every).ir("every")}
+{_Circuit(late).ir("late")}
+define void @{SYMBOL}({_PARAMETERS}) nounwind {{
+  %shifted = lshr i64 {sum(1 << number for number in late)}, %start
+  %is.late = trunc i64 %shifted to i1
+  %chosen = select i1 %is.late, ptr @late, ptr @every
+  call void %chosen({_PARAMETERS})
+  ret void
+}}
+"""
     return Code(object_code("circuit", ir.encode(), lambda: ir), [SYMBOL], {})
+
+
+def _late_lanes(lanes: Mapping[int, Lane]) -> dict[int, Lane]:
+    """Up to half of the lanes, from which no other can be reached. They get a smaller circuit.
+
+    Most of a URI is its path, where the lanes of its scheme and host would only cost time.
+    """
+    reaches = []
+    for start in lanes:
+        reached = [start]
+        for number in reached:
+            reached += {target for _, _, target in lanes[number].edges} - {SPILL, *reached}
+        reaches.append(reached)
+    late: set[int] = set()
+    for reached in sorted(reaches, key=len):
+        if 2 * len(late.union(reached)) <= len(lanes):
+            late.update(reached)
+    return {number: lanes[number] for number in sorted(late)}
 
 
 class _Circuit:
     """Vectors that change live in stack slots, which LLVM promotes to registers."""
 
-    def __init__(self, lanes: Sequence[Lane]) -> None:
-        self._lanes = dict(enumerate(lanes, 1))
+    def __init__(self, lanes: Mapping[int, Lane]) -> None:
+        self._lanes = lanes
         self._slots = [f"lane{n}" for n in self._lanes] + ["alive", "ended", "exited", "spilt"]
         self._lines: list[str] = []
         self._classes: dict[tuple[int, int], str] = {}
         self._bits: list[str] = []
 
-    def ir(self) -> str:
+    def ir(self, name: str) -> str:
         slots = "\n".join(f"  %{slot} = alloca {_VECTOR}" for slot in self._slots)
         return f"""
-define void @{SYMBOL}(ptr noalias %planes, ptr noalias %depths, i64 %blocks, i64 %start,
-    ptr noalias %accepted, ptr noalias %uncertain, ptr noalias %spilled) #0 {{
+define internal void @{name}({_PARAMETERS}) nounwind {{
 entry:
 {slots}
   br label %block
@@ -84,7 +117,6 @@ finish:
 done:
   ret void
 }}
-attributes #0 = {{ nounwind }}
 """
 
     def _clear(self) -> None:

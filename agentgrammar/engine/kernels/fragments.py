@@ -143,7 +143,10 @@ class Fragments(Struct):
         return 0
 
     def literal_move(self, node: int, byte: int) -> int:
-        """In a structure: the node to which `byte` leads, if no literal ends with it. Or 0."""
+        """In a trie: the node to which `byte` leads, if no literal ends with it. Or 0."""
+        if self.nodes[node].leaf:
+            target = self.move(node, byte) >> 1
+            return 0 if self.accepts(target) else target
         index, target = self.first_edge(node), 0
         while index:
             edge = self.edges[index]

@@ -243,7 +243,7 @@ class Matcher(Struct):
     def _run(self, state: int, text: View[U8]) -> int:
         """The fast way, through remembered steps. It gives up at one that rounds a count."""
         states = self.core.masks.states
-        node = states.literal_at(state)
+        node = states.literal_at(state) | states.choice_at(state)
         if node:
             while len(text) and states.parser.fragments.literal_move(node, text[0]):
                 node, text = states.parser.fragments.literal_move(node, text[0]), text[1:]

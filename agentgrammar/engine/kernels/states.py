@@ -73,6 +73,14 @@ class States(Struct):
             return 0
         return items[0].node
 
+    def choice_at(self, state: int) -> int:
+        """The same for one item in a choice's trie."""
+        items, fragments = self.items_of(state), self.parser.fragments
+        if len(items) != 1 or items[0].ban:
+            return 0
+        leaf = fragments.nodes[items[0].node].leaf
+        return items[0].node if leaf and fragments.leaves[leaf].size == 0 else 0
+
     def moved(self, state: int, node: int) -> int:
         """The state whose one item has gone on to `node`, within a literal."""
         item = self.items_of(state)[0]
