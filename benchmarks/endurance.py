@@ -36,14 +36,21 @@ def _start_up() -> list[list[str]]:
         (cold, _), (warm, memory) = (
             json.loads(subprocess.check_output(command, env=environment)) for _ in range(2)
         )
-    timed = "from time import perf_counter as t; a = t(); import agentgrammar; print(t() - a)"
-    imports = [float(subprocess.check_output([sys.executable, "-c", timed])) for _ in range(5)]
     return [
-        ["`import agentgrammar`", "under 0.5 s", f"{rounded(median(imports))} s"],
+        ["`import agentgrammar`", "under 0.5 s", f"{rounded(_import_seconds())} s"],
         ["From a loaded tokenizer to the first mask", "under 1 s", f"{rounded(warm)} s"],
         ["The same, the first time on a machine", "under 5 s", f"{rounded(cold)} s"],
         ["Growth of the process by then", "under 100 MB", f"{rounded(memory / 1e6)} MB"],
     ]
+
+
+def _import_seconds() -> float:
+    """With bytecode, as an installed package has it. The first of the runs writes that."""
+    timed = "from time import perf_counter as t; a = t(); import agentgrammar; print(t() - a)"
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", timed]
+        return median(float(subprocess.check_output(command, env=environment)) for _ in range(7))
 
 
 def _measure_start_up() -> None:
