@@ -76,10 +76,10 @@ def time_table(comparisons: Sequence[Comparison]) -> str:
 def conditions(contenders: Iterable[Contender]) -> str:
     packages = dict.fromkeys(contender.package for contender in contenders)
     versions = ", ".join(f"{package} {version(package)}" for package in packages)
-    return f"One core of {_processor()}, Python {platform.python_version()}, {versions}."
+    return f"One core of {processor()}, Python {platform.python_version()}, {versions}."
 
 
-def _processor() -> str:
+def processor() -> str:
     details = Path("/proc/cpuinfo")
     for line in details.read_text().splitlines() if details.exists() else ():
         if line.startswith("model name"):

@@ -11,7 +11,7 @@ from typing import Final
 import torch
 
 from benchmarks.data import TOOL_CALLS, Row, add_folder_argument, read_rows
-from benchmarks.report import PAGE, _processor, replace_section, table
+from benchmarks.report import PAGE, processor, replace_section, table
 from benchmarks.runtime import growth, speed, tool_calls
 from benchmarks.runtime.subject import Figure, Subject
 
@@ -46,7 +46,7 @@ async def _figures(
 
 def _conditions(subject: Subject) -> str:
     device, dtype = subject.network.device, str(subject.network.dtype).removeprefix("torch.")
-    hardware = f"{torch.get_num_threads()} cores of {_processor()}"
+    hardware = f"{torch.get_num_threads()} cores of {processor()}"
     if device.type != "cpu":
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     versions = ", ".join(

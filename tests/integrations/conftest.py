@@ -9,9 +9,9 @@ import sys
 from types import ModuleType, SimpleNamespace
 
 import pytest
-import torch
 
 from tests.integrations.oracle import tokenizer
+from tests.torch_threads import one_thread  # noqa: F401
 
 
 class GrammarObject:
@@ -61,12 +61,3 @@ def adapter(monkeypatch):
     yield lambda name: importlib.import_module(f"agentgrammar.integrations.{name}")
     for name in ("vllm", "vllm_legacy", "vllm_batch", "sglang"):
         sys.modules.pop(f"agentgrammar.integrations.{name}", None)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _one_thread():
-    """On a busy machine, torch's threads spend longer waiting for one another than they save."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
