@@ -28,7 +28,7 @@ class Memo:
     """Drops its oldest entries first, so a hit changes nothing and needs no lock."""
 
     def __init__(self, capacity: int) -> None:
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._capacity = capacity
         self._size = 0
         self._lock = threading.Lock()
@@ -38,27 +38,27 @@ class Memo:
         def remembering(*args: _P.args, **kwargs: _P.kwargs) -> _R:
             key = (function, args, *kwargs.items())
             result: _R
-            if entry := self._entries.get(key):
+            if entry := self.entries.get(key):
                 result = entry[0]
             else:
                 result = function(*args, **kwargs)
-                self._add(key, result, _size_of((*args, result)))
+                self.add(key, result, _size_of((*args, result)))
             return result
 
         return remembering
 
     def clear(self) -> None:
         with self._lock:
-            self._entries.clear()
+            self.entries.clear()
             self._size = 0
 
-    def _add(self, key: Hashable, result: object, size: int) -> None:
+    def add(self, key: Hashable, result: object, size: int) -> None:
         with self._lock:
-            if size <= self._capacity and key not in self._entries:
-                self._entries[key] = result, size
+            if size <= self._capacity and key not in self.entries:
+                self.entries[key] = result, size
                 self._size += size
             while self._size > self._capacity:
-                _, (_, freed) = self._entries.popitem(last=False)
+                _, (_, freed) = self.entries.popitem(last=False)
                 self._size -= freed
 
 

@@ -1,12 +1,11 @@
 """`json_schema`: takes a schema or a type through the pipeline, and remembers the result."""
 
 import pickle
-import threading
-from collections import OrderedDict
 from typing import Any, Final
 
 from agentgrammar.errors import GrammarError, LimitError
 from agentgrammar.grammar.nodes import NOTHING, Grammar, Relaxed
+from agentgrammar.grammar.regular.memo import Memo
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.layout import Whitespace, layout_of
 from agentgrammar.grammar.schema.limits import (
@@ -21,7 +20,7 @@ from agentgrammar.grammar.schema.sources import schema_of
 _BYTES_PER_STEP: Final = 64  # roughly what a step of compiling leaves behind in the grammar
 _SERIALISED_PER_STEP: Final = 64
 
-_Key = tuple[bytes, bool, bool, Whitespace, bool]
+_MEMO: Final = Memo(MAX_SCHEMA_MEMO_BYTES)
 
 
 def json_schema(
@@ -67,7 +66,8 @@ def schema_grammar(
         if shared:
             shared.spend(len(serialised) // _SERIALISED_PER_STEP)
         if known := _MEMO.entries.get(key):
-            return known[0]
+            grammar: Grammar = known[0]
+            return grammar
         earlier = shared.spent if shared else 0
         normaliser = Normaliser(schema, shared)
         builder = Builder(normaliser, layout, lenient=lenient, any_order=any_order, closed=closed)
@@ -96,24 +96,3 @@ def _serialised(schema: object) -> bytes:
     if len(serialised) > MAX_SCHEMA_BYTES:
         raise LimitError(f"the schema is larger than MAX_SCHEMA_BYTES ({MAX_SCHEMA_BYTES})")
     return serialised
-
-
-class _Memo:
-    """Drops its oldest entries first, so a hit changes nothing and needs no lock."""
-
-    def __init__(self, capacity: int) -> None:
-        self.entries: Final[OrderedDict[_Key, tuple[Grammar, int]]] = OrderedDict()
-        self._room = capacity
-        self._lock = threading.Lock()
-
-    def add(self, key: _Key, grammar: Grammar, size: int) -> None:
-        with self._lock:
-            if key not in self.entries:
-                self.entries[key] = grammar, size
-                self._room -= size
-            while self._room < 0:
-                _, (_, freed) = self.entries.popitem(last=False)
-                self._room += freed
-
-
-_MEMO: Final = _Memo(MAX_SCHEMA_MEMO_BYTES)

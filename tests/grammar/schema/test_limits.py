@@ -91,7 +91,7 @@ def test_long_unions_take_linear_work():
 
 
 def test_the_memo_stays_within_its_size(monkeypatch):
-    memo = frontend._Memo(50_000)
+    memo = frontend.Memo(50_000)
     monkeypatch.setattr(frontend, "_MEMO", memo)
     for number in range(300):
         json_schema(json.loads(f'{{"const": {number}}}'))
