@@ -22,9 +22,9 @@ from agentgrammar.errors import (
 )
 from agentgrammar.messages import Message
 from agentgrammar.result import RunResult
-from agentgrammar.settings import ModelSettings
+from agentgrammar.settings import ModelSettings, UsageLimits
 from agentgrammar.tools import Choices, Tool, tool
-from agentgrammar.usage import Usage, UsageLimits
+from agentgrammar.usage import Usage
 
 __all__ = [
     "Agent",

@@ -6,11 +6,9 @@ where there is one, the remedy. `AgentRunError` and its children are runs that f
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from agentgrammar.events import ToolCall
-    from agentgrammar.messages import Message
+from agentgrammar.events import ToolCall
+from agentgrammar.message_types import Message
 
 
 class AgentGrammarError(Exception):
@@ -20,7 +18,7 @@ class AgentGrammarError(Exception):
 class UserError(AgentGrammarError):
     """The library was used in a way that can't work."""
 
-    messages: Sequence["Message"] = ()
+    messages: Sequence[Message] = ()
     """If it ended a run, the conversation so far, which a new run can take up."""
 
 
@@ -48,7 +46,7 @@ class LimitError(GrammarError):
 class AgentRunError(AgentGrammarError):
     """A run failed. If a tool's exception ended it, that exception is the `__cause__`."""
 
-    def __init__(self, message: str, messages: Iterable["Message"] = ()) -> None:
+    def __init__(self, message: str, messages: Iterable[Message] = ()) -> None:
         super().__init__(message)
         self.messages = list(messages)
         """The conversation so far, which a new run can take up."""
@@ -57,7 +55,7 @@ class AgentRunError(AgentGrammarError):
 class ApprovalRequired(AgentRunError):
     """Calls were deferred. To settle them, run with `messages` as the history and no prompt."""
 
-    def __init__(self, pending: Iterable["ToolCall"], messages: Iterable["Message"] = ()) -> None:
+    def __init__(self, pending: Iterable[ToolCall], messages: Iterable[Message] = ()) -> None:
         self.pending = list(pending)
         """The calls that await a decision, in their order."""
         names = ", ".join(call.tool_name for call in self.pending)

@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal
 import pydantic_core
 from typing_extensions import TypeVar
 
-from agentgrammar.messages import Outcome
+from agentgrammar.message_types import Outcome
 from agentgrammar.result import RunResult
 from agentgrammar.usage import Usage
 

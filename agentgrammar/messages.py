@@ -6,13 +6,22 @@ load a conversation without loss. `to_openai` and `from_openai` convert it for o
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import cache
-from typing import Annotated, Any, Final, Literal, TypeVar, get_args
+from typing import Annotated, Any, Final, TypeVar, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from agentgrammar.errors import UserError
+from agentgrammar.message_types import (
+    AssistantMessage,
+    Message,
+    Outcome,
+    RecordedCall,
+    SystemMessage,
+    ToolMessage,
+    UserMessage,
+)
 
 __all__ = [
     "AssistantMessage",
@@ -31,58 +40,6 @@ __all__ = [
 FORMAT_VERSION: Final = 1
 
 _T = TypeVar("_T")
-
-Outcome = Literal["ok", "retry", "denied", "timeout", "interrupted"]
-
-
-@dataclass(frozen=True, slots=True)
-class SystemMessage:
-    """A system message of a conversation that came from elsewhere. Agents don't write these."""
-
-    content: str
-    role: Literal["system"] = field(default="system", kw_only=True, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class UserMessage:
-    """A prompt, or the reason why an answer was sent back."""
-
-    content: str
-    role: Literal["user"] = field(default="user", kw_only=True, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class RecordedCall:
-    """A call as the model wrote it, whether or not it passed validation."""
-
-    tool_call_id: str
-    tool_name: str
-    arguments: str
-    """A JSON object, kept as text so that no number is rounded."""
-
-
-@dataclass(frozen=True, slots=True)
-class AssistantMessage:
-    """One turn of the model. `content` is its prose, or its answer as JSON."""
-
-    content: str = ""
-    tool_calls: tuple[RecordedCall, ...] = ()
-    thinking: str = ""
-    role: Literal["assistant"] = field(default="assistant", kw_only=True, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class ToolMessage:
-    """The result of a call, as the text that the model reads."""
-
-    tool_call_id: str
-    tool_name: str
-    content: str
-    outcome: Outcome = "ok"
-    role: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
-
-
-Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage
 
 
 def to_json(messages: Iterable[Message]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from agentgrammar.messages import Message
+from agentgrammar.message_types import Message
 from agentgrammar.usage import Usage
 
 Output_co = TypeVar("Output_co", covariant=True, default=str)

@@ -1,6 +1,6 @@
-"""How a model takes its turns: budgets, sampling, and which tools it must or may call.
+"""What users set for a run: how the model takes its turns, and how much the run may spend.
 
-Every field is optional. A run's settings override its agent's, field by field.
+Every field of `ModelSettings` is optional. A run's settings override its agent's, field by field.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -11,6 +11,7 @@ from agentgrammar.errors import UserError
 
 DEFAULT_MAX_TOKENS: Final = 4096
 DEFAULT_MAX_PARALLEL_CALLS: Final = 16
+DEFAULT_TURNS: Final = 20
 
 ToolChoice = Literal["auto", "required", "none"] | list[str] | tuple[str, ...]
 
@@ -44,6 +45,26 @@ class ModelSettings:
         check_count("max_parallel_calls", self.max_parallel_calls, least=1)
         if self.tool_choice not in (None, "auto", "required", "none"):
             _check_names(self.tool_choice)
+
+
+@dataclass(frozen=True, slots=True)
+class UsageLimits:
+    """Limits on one run, with the agents that it calls as tools. `None` lifts a limit.
+
+    They are kept by narrowing what the model may write, so most runs answer instead of failing.
+    """
+
+    turns: int | None = DEFAULT_TURNS
+    """The last allowed turn can only answer."""
+    tool_calls: int | None = None
+    """Once they are spent, the model can only answer."""
+    total_tokens: int | None = None
+    """Input and output together, over all turns."""
+
+    def __post_init__(self) -> None:
+        check_count("turns", self.turns, least=1)
+        check_count("tool_calls", self.tool_calls, least=0)
+        check_count("total_tokens", self.total_tokens, least=1)
 
 
 def _check_names(names: object) -> None:

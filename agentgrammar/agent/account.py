@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agentgrammar.usage import Usage, UsageLimits
+from agentgrammar.settings import UsageLimits
+from agentgrammar.usage import Usage
 
 
 @dataclass(slots=True)

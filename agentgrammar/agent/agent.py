@@ -31,10 +31,9 @@ from agentgrammar.messages import Message
 from agentgrammar.models import Model
 from agentgrammar.protocols.shape import TurnShape
 from agentgrammar.result import RunResult
-from agentgrammar.settings import ModelSettings, merged
+from agentgrammar.settings import ModelSettings, UsageLimits, merged
 from agentgrammar.tools.declaration import Enabled, Tool, tool
 from agentgrammar.tools.toolbox import Toolbox, ToolSource
-from agentgrammar.usage import UsageLimits
 
 Deps = TypeVar("Deps", default=None)
 Output = TypeVar("Output", default=str)

@@ -25,9 +25,8 @@ from agentgrammar.cli.screen import Screen
 from agentgrammar.cli.targets import load_agent, load_object
 from agentgrammar.cli.views import AnswerOnly, JsonLines, Trace
 from agentgrammar.errors import AgentGrammarError, UserError
-from agentgrammar.settings import ModelSettings
+from agentgrammar.settings import ModelSettings, UsageLimits
 from agentgrammar.tools.invocation import CALL_THREAD
-from agentgrammar.usage import UsageLimits
 
 app = typer.Typer(
     help="Run, question and check agents whose tool calls can't be malformed.",

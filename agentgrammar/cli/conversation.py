@@ -20,8 +20,7 @@ from agentgrammar.errors import AgentRunError, ApprovalRequired
 from agentgrammar.events import ToolCall
 from agentgrammar.messages import Message
 from agentgrammar.models import Model
-from agentgrammar.settings import ModelSettings
-from agentgrammar.usage import UsageLimits
+from agentgrammar.settings import ModelSettings, UsageLimits
 
 
 def has_pending_calls(messages: list[Message]) -> bool:

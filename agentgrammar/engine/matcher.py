@@ -119,6 +119,11 @@ class Matcher(_Holder):
         return bool(self._call(Native.can_stop))
 
     @property
+    def budget_spent(self) -> bool:
+        """Whether the output ends in a text that has used all its `max_tokens`, and must close."""
+        return bool(self._call(Native.budget_spent))
+
+    @property
     def is_finished(self) -> bool:
         """Whether a stop token has ended the output."""
         return bool(self._call(Native.is_finished))

@@ -83,7 +83,7 @@ class Runtime:
         self.circuit_count = 0
         self._earlier_counts: Counter[str] = Counter()
         # A step is stopped only when it starts, so leave room for what it adds.
-        self._budget = self._limit = cache_bytes - cache_bytes // 8
+        self._capacity = self._limit = cache_bytes - cache_bytes // 8
         self._memory, self._core = allocate(Core)
         controls = array("i", [*vocabulary.control_tokens.values(), *vocabulary.stop_tokens])
         stops = array("i", vocabulary.stop_tokens)
@@ -117,8 +117,8 @@ class Runtime:
                         raise too_much_work() from None
             finally:
                 if self.epoch != epoch:
-                    # If one step needs more than the budget, evicting at each would gain nothing.
-                    self._limit = max(self._budget, self.cache_bytes() * 5 // 4)
+                    # If one step needs more than the capacity, evicting at each would gain nothing.
+                    self._limit = max(self._capacity, self.cache_bytes() * 5 // 4)
                 self._update_limit()
 
     def start(self, matcher: Resumable) -> None:
@@ -159,7 +159,7 @@ class Runtime:
 
     def has_room(self) -> bool:
         """Whether there is room for work that no step has asked for yet."""
-        return self.cache_bytes() < self._budget
+        return self.cache_bytes() < self._capacity
 
     def split_choices(self, node: Choice, steps: int) -> bool:
         """Work out the splits of some nodes of a choice's trie, and say whether it has more."""

@@ -24,7 +24,7 @@ from agentgrammar.events import ToolCall
 from agentgrammar.grammar.nodes import NOTHING
 from agentgrammar.grammar.regular import ANY_TEXT, chars, intersect, pattern_automaton
 from agentgrammar.grammar.regular.free_text import text_without
-from agentgrammar.protocols.contents import Content, FreeText, Pattern, Words, json_content
+from agentgrammar.protocols.contents import AnyText, Content, Pattern, Words, json_content
 from agentgrammar.protocols.markers import Answer, Tag, Think
 from agentgrammar.protocols.parts import (
     Calls,
@@ -92,7 +92,7 @@ def _part(field: str, annotation: Any, inherited: Sequence[Any], outer: Outer) -
         body = _untagged(field, type_, metadata, outer)
     else:
         body = Section(field, _content(field, type_, metadata, marker))
-    is_free = isinstance(body, Section) and isinstance(body.content, FreeText)
+    is_free = isinstance(body, Section) and isinstance(body.content, AnyText)
     if marker.max_tokens is not None and not (is_free or type_ is Answer):
         raise UserError(f"{field!r} has max_tokens, which only free text can have")
     return Tagged(field, marker.begin, body, marker.end)
@@ -116,7 +116,7 @@ def _untagged(field: str, type_: Any, metadata: list[Any], outer: Outer) -> Part
             )
         return read_class(type_, field, outer)
     content = _content(field, type_, metadata, Tag("", ""))
-    return Prose(field) if isinstance(content, FreeText) else Section(field, content)
+    return Prose(field) if isinstance(content, AnyText) else Section(field, content)
 
 
 def _list(field: str, item_type: Any, metadata: list[Any], outer: Outer) -> Calls | Many:
@@ -142,7 +142,7 @@ def _content(field: str, type_: Any, metadata: list[Any], tag: Tag) -> Content:
             return Words(choices, {}, fixed.values if fixed else ("",))
         if _is_constrained(metadata):
             return _pattern(field, metadata, tag.end)
-        return FreeText(tag.max_tokens)
+        return AnyText(tag.max_tokens)
     members = {}
     if get_origin(type_) is Literal or isinstance(type_, EnumType):
         members = {getattr(one, "value", one): one for one in get_args(type_) or type_}

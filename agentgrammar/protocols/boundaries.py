@@ -10,7 +10,7 @@ from itertools import combinations
 from typing import Final, assert_never
 
 from agentgrammar.errors import UserError
-from agentgrammar.protocols.contents import Content, FreeText
+from agentgrammar.protocols.contents import AnyText, Content
 from agentgrammar.protocols.parts import (
     Calls,
     Either,
@@ -87,7 +87,7 @@ class _Boundaries:
                 self._visit(part.item, again + follow, rivals)
             case Calls() if part.max != part.min:
                 self._compare(self._first(part) + follow)
-            case _ if isinstance(content := self._content(part), FreeText):
+            case _ if isinstance(content := self._content(part), AnyText):
                 openings = (one for one in follow + rivals if one.starts not in (_THINKING, _CALLS))
                 self.excludes[part] = tuple(s for one in openings for s in one.starts or () if s)
             case _ if content and content.is_open_ended:
@@ -127,14 +127,14 @@ class _Boundaries:
                 return all(map(self._may_be_empty, children(part)))
             case Either() | Many():
                 return can_skip(part) or any(map(self._may_be_empty, children(part)))
-        return can_skip(part) or isinstance(self._content(part), FreeText)
+        return can_skip(part) or isinstance(self._content(part), AnyText)
 
     def _content(self, part: Part) -> Content | None:
         if isinstance(part, Section):
             return part.content
         if isinstance(part, Output):
             return self._answer
-        return FreeText(None) if isinstance(part, Prose) else None
+        return AnyText(None) if isinstance(part, Prose) else None
 
     def _compare(self, openings: _Openings) -> None:
         for a, b in combinations(openings, 2):

@@ -40,7 +40,7 @@ class _Text:
 
 
 @dataclass(frozen=True, slots=True)
-class FreeText(_Text):
+class AnyText(_Text):
     """Its grammar depends on what is around it."""
 
     max_tokens: int | None
@@ -115,7 +115,7 @@ class Json:
         return self.typed.validate(text)
 
 
-Content = FreeText | Pattern | Words | Json
+Content = AnyText | Pattern | Words | Json
 
 
 def json_content(type_: Any, culprit: str) -> Json:
@@ -125,8 +125,8 @@ def json_content(type_: Any, culprit: str) -> Json:
         raise UserError(f"{culprit} is {type_!r}, which Pydantic can't read from JSON") from error
 
 
-def answer_content(output_type: Any) -> FreeText | Json:
-    return FreeText(None) if output_type is str else json_content(output_type, "output_type")
+def answer_content(output_type: Any) -> AnyText | Json:
+    return AnyText(None) if output_type is str else json_content(output_type, "output_type")
 
 
 def brief(max_tokens: int | None) -> str:

@@ -17,7 +17,7 @@ from agentgrammar.errors import UnsupportedSchemaError, UserError
 from agentgrammar.protocols.acts import ANSWER, CALL, acts_of
 from agentgrammar.protocols.annotations import read_class
 from agentgrammar.protocols.boundaries import free_text_excludes
-from agentgrammar.protocols.contents import Content, FreeText
+from agentgrammar.protocols.contents import AnyText, Content
 from agentgrammar.protocols.parts import Calls, Group, Many, Output, Part, holds, walk
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def checked_parts(model: type, answer: Content | None) -> tuple[Group, dict[Part
         root = read_class(model)
         excludes = free_text_excludes(root, answer)
         _check_acts(root)
-        for part in walk(root) if not isinstance(answer, FreeText | None) else ():
+        for part in walk(root) if not isinstance(answer, AnyText | None) else ():
             if isinstance(part, Output) and part.max_tokens is not None:
                 raise UserError(f"{part.field!r} has max_tokens, so output_type must be str")
     return root, excludes

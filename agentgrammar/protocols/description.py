@@ -9,7 +9,7 @@ from textwrap import indent
 from typing import assert_never
 
 from agentgrammar.protocols.calls import TurnSyntax
-from agentgrammar.protocols.contents import Content, FreeText, Json, brief
+from agentgrammar.protocols.contents import AnyText, Content, Json, brief
 from agentgrammar.protocols.parts import (
     Calls,
     Either,
@@ -31,18 +31,18 @@ def describe(root: Group, contents: Mapping[Part, Content], syntax: TurnSyntax) 
     return f"Write every reply as {_Describer(contents, thinking).describe(root)}"
 
 
-def describe_answer(answer: FreeText | Json) -> str:
+def describe_answer(answer: AnyText | Json) -> str:
     return f"Give your final answer as {answer.hint}" if isinstance(answer, Json) else ""
 
 
-def nudge(answer: FreeText | Json, *, can_call: bool) -> str:
+def nudge(answer: AnyText | Json, *, can_call: bool) -> str:
     """What follows a turn that had neither a call nor an answer."""
     if can_call:
         return f"Call a tool if one can help. Otherwise, {_ask_for(answer)}"
     return f"Now {_ask_for(answer)}"
 
 
-def reminder(answer: FreeText | Json) -> str:
+def reminder(answer: AnyText | Json) -> str:
     """What follows tool results, for a model that wasn't trained on them.
 
     Without it SmolLM2-360M calls again instead of answering. So it does if the schema is repeated,
@@ -51,7 +51,7 @@ def reminder(answer: FreeText | Json) -> str:
     return f"If that is enough, {_ask_for(answer)}"
 
 
-def _ask_for(answer: FreeText | Json) -> str:
+def _ask_for(answer: AnyText | Json) -> str:
     form = " in plain words"
     if isinstance(answer, Json):
         form = " as a JSON object" if answer.openers == ("{",) else " as JSON"
@@ -75,7 +75,7 @@ class _Describer:
                 return f"{_count(part.min, part.max)} tool call{'s' * (part.max != 1)}"
             case Output():
                 return f"your final answer{brief(part.max_tokens)}"
-            case Tagged(body=Section(content=FreeText() as text)):
+            case Tagged(body=Section(content=AnyText() as text)):
                 # Small models copy a description that reads like the text itself.
                 return f"your own words {_place(part)}".rstrip() + brief(text.max_tokens)
             case Tagged():

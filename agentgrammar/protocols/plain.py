@@ -10,7 +10,7 @@ from typing import Final
 
 from agentgrammar.grammar import Grammar, one_of, sequence
 from agentgrammar.grammar.nodes import Labelled
-from agentgrammar.protocols.contents import FreeText
+from agentgrammar.protocols.contents import AnyText
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.protocols.parts import Group, Output, Prose, Thinking
 from agentgrammar.protocols.ready_made import Plain
@@ -36,7 +36,7 @@ def _action(materials: Materials, offer: Offer) -> Grammar:
     syntax, labels, content = materials.syntax, materials.labels, materials.contents[OUTPUT]
     if offer.must_call:
         return syntax.calls(1, offer.max_calls)
-    if isinstance(content, FreeText):
+    if isinstance(content, AnyText):
         return syntax.prose_and_calls(labels[OUTPUT], offer.max_calls)
     answer = syntax.answer(sequence(syntax.gap, Labelled(labels[OUTPUT], content.grammar)))
     if offer.is_retake or not offer.tools:

@@ -12,7 +12,7 @@ from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
 from agentgrammar.messages import AssistantMessage, RecordedCall
 from agentgrammar.protocols.calls import CALLS, CallReader
 from agentgrammar.protocols.calls.reader import text_so_far
-from agentgrammar.protocols.contents import Content, FreeText
+from agentgrammar.protocols.contents import AnyText, Content
 from agentgrammar.protocols.parts import Output, Part, Prose, Section, Tagged, Thinking, name_of
 
 
@@ -119,7 +119,7 @@ class TurnReader:
         return self._is_free(part) and not (isinstance(outer, Tagged) and outer.end)
 
     def _is_free(self, part: Part) -> bool:
-        return isinstance(self._contents.get(part), FreeText | None)
+        return isinstance(self._contents.get(part), AnyText | None)
 
     def _delta(self, text: str) -> Event | None:
         if not text:

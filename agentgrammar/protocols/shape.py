@@ -17,7 +17,7 @@ from agentgrammar.grammar.nodes import NOTHING, Unenforced
 from agentgrammar.messages import ToolMessage
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts
 from agentgrammar.protocols.calls import TurnSyntax
-from agentgrammar.protocols.contents import Content, FreeText, Json, answer_content
+from agentgrammar.protocols.contents import AnyText, Content, Json, answer_content
 from agentgrammar.protocols.declaration import checked_parts
 from agentgrammar.protocols.description import describe, describe_answer, nudge, reminder
 from agentgrammar.protocols.instances import Reading, read_turn
@@ -36,7 +36,7 @@ class TurnFormat:
     """The run's, less the tools if the protocol has no room for a call."""
     grammar: Grammar
     instructions: str
-    _answer: FreeText | Json
+    _answer: AnyText | Json
     _syntax: TurnSyntax
     _root: Group
     _parts: Mapping[str, Part]
@@ -92,7 +92,7 @@ class TurnShape:
             if isinstance(part, Section):
                 contents[part] = await part.content.for_turn(choices)
             elif isinstance(part, Output):
-                contents[part] = answer if part.max_tokens is None else FreeText(part.max_tokens)
+                contents[part] = answer if part.max_tokens is None else AnyText(part.max_tokens)
         after_results = isinstance(choices.context.messages[-1], ToolMessage)
         syntax = TurnSyntax(dialect, offer.tools, after_results=after_results)
         materials = Materials(syntax, self._labels, contents, offer.max_calls, thinking_tokens)

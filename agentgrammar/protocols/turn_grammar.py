@@ -13,7 +13,7 @@ from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Labelled, Marker, Text
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts, acts_of, left_after
 from agentgrammar.protocols.calls import TurnSyntax
-from agentgrammar.protocols.contents import Content, FreeText, Pattern
+from agentgrammar.protocols.contents import AnyText, Content, Pattern
 from agentgrammar.protocols.parts import (
     Calls,
     Either,
@@ -129,8 +129,8 @@ class _Builder:
         return frame(body, last=place.last)
 
     def _value(self, part: Prose | Section | Output, place: _Place) -> Grammar:
-        content = FreeText(None) if isinstance(part, Prose) else self._materials.contents[part]
-        if isinstance(content, FreeText):
+        content = AnyText(None) if isinstance(part, Prose) else self._materials.contents[part]
+        if isinstance(content, AnyText):
             excludes, budget = self._excludes[part], content.max_tokens
             if place.enclosed:
                 return self._labelled(part, Text(excludes, max_tokens=budget))

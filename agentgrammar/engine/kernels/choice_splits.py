@@ -8,8 +8,8 @@ the pass leaves it. The pass can be paused, so that it doesn't hold the GIL for 
 from agentgrammar.engine.jit.language import I32, Ref, Struct, Vec
 from agentgrammar.engine.kernels.fragments import UNBOUNDED
 from agentgrammar.engine.kernels.lexicon import TRIE_ROOT
-from agentgrammar.engine.kernels.sorting import MOST_EXITS, Exit
 from agentgrammar.engine.kernels.splits import Splits
+from agentgrammar.engine.kernels.token_classifier import MOST_EXITS, Exit
 from agentgrammar.engine.kernels.trie import NO_TOKEN
 
 _NONE = -1
@@ -71,18 +71,18 @@ class ChoiceSplits(Struct):
             matched = suffix.shorter
 
     def _leave(self, frame: Frame) -> None:
-        splits, sorter = self.splits, self.splits.sorter
+        splits, classifier = self.splits, self.splits.classifier
         if splits.fragments.nodes[frame.node].split:
             return
-        sorter.begin()
+        classifier.begin()
         index = frame.matches
         while index != _NONE:
             match = self.matches[index]
-            splits.lexicon.trie.add_tokens(match.trie_node, sorter.tokens)
+            splits.lexicon.trie.add_tokens(match.trie_node, classifier.tokens)
             if match.is_exit:
-                sorter.exits.append(Exit(match.trie_node, 0))
+                classifier.exits.append(Exit(match.trie_node, 0))
             index = match.earlier
-        if len(sorter.exits) <= MOST_EXITS:
+        if len(classifier.exits) <= MOST_EXITS:
             splits.keep(frame.node)
         else:
             splits.of(frame.node, UNBOUNDED)

@@ -13,7 +13,7 @@ from agentgrammar.engine.jit.language import (
 from agentgrammar.engine.kernels.fragments import UNBOUNDED
 from agentgrammar.engine.kernels.lexicon import Lexicon
 from agentgrammar.engine.kernels.masks import Masks
-from agentgrammar.engine.kernels.sorting import Sorter
+from agentgrammar.engine.kernels.token_classifier import TokenClassifier
 
 
 class Options(Struct):
@@ -42,7 +42,9 @@ class Counters(Struct):
 
 class Core(Struct):
     lexicon: Lexicon
-    sorter: Sorter  # scratch space whose size depends on the vocabulary, so it is no cache
+    classifier: (
+        TokenClassifier  # scratch space whose size depends on the vocabulary, so it is no cache
+    )
     masks: Masks
     epoch: int  # counts evictions; a matcher from an earlier one is stale
     limit: int
@@ -67,9 +69,9 @@ class Core(Struct):
         masks.store.open(masks.sets)
         splits.lexicon, splits.sets = self.lexicon, masks.sets
         splits.fragments = masks.states.parser.fragments
-        splits.sorter = self.sorter
-        self.sorter.lexicon, self.sorter.fragments = self.lexicon, splits.fragments
-        self.sorter.moves_leaf = 0
+        splits.classifier = self.classifier
+        self.classifier.lexicon, self.classifier.fragments = self.lexicon, splits.fragments
+        self.classifier.moves_leaf = 0
         splits.circuit_cost = options.circuit_cost
         splits.splits.resize(1)
         masks.choice_splits.splits = splits
@@ -92,7 +94,7 @@ class Core(Struct):
         return footprint(self.masks)
 
     def lexicon_bytes(self) -> int:
-        return footprint(self.lexicon) + footprint(self.sorter)
+        return footprint(self.lexicon) + footprint(self.classifier)
 
     def read_counters(self, out: View[Counters]) -> None:
         masks, splits, states = self.masks, self.masks.splits, self.masks.states

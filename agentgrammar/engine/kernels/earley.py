@@ -47,7 +47,7 @@ class Link(Struct):
     next: I32
 
 
-class Call(Struct):
+class Prediction(Struct):
     fragment: I32
     waiters: I32 = _NONE  # the first of a linked list
     context: I32 = _PENDING
@@ -74,7 +74,7 @@ class Parser(Struct):
     stamp: int
     agenda: Vec[Link]  # this step's items, chained by bucket
     buckets: Vec[Stamped]
-    calls: Vec[Call]
+    calls: Vec[Prediction]
     call_of: Vec[Stamped]  # by fragment
     waiters: Vec[Link]
     gathered: Vec[Item]
@@ -242,7 +242,7 @@ class Parser(Struct):
         known = self.call_of[fragment]
         if known.stamp != self.stamp:
             known.stamp, known.value = self.stamp, len(self.calls)
-            self.calls.append(Call(fragment))
+            self.calls.append(Prediction(fragment))
             self.enter(fragment, -len(self.calls))
         call = self.calls[known.value]
         self.waiters.append(Link(waiter, call.waiters))
@@ -266,7 +266,7 @@ class Parser(Struct):
             if left == before:
                 left -= self._settle_left_recursion()
 
-    def _is_ready(self, call: Call) -> bool:
+    def _is_ready(self, call: Prediction) -> bool:
         index = call.waiters
         while index != _NONE:
             if self._settled(self.waiters[index].item.context) == _PENDING:
@@ -287,11 +287,11 @@ class Parser(Struct):
                 count += 1
         return count
 
-    def _may_recur(self, call: Call) -> bool:
+    def _may_recur(self, call: Prediction) -> bool:
         start = self.fragments.fragments[call.fragment].start
         return call.context == _PENDING and self.fragments.nodes[start].leaf == 0
 
-    def _gather_waiters(self, call: Call, callee: int) -> None:
+    def _gather_waiters(self, call: Prediction, callee: int) -> None:
         index = call.waiters
         while index != _NONE:
             waiter = self.waiters[index].item

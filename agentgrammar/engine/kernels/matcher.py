@@ -97,6 +97,14 @@ class Matcher(Struct):
     def can_stop(self) -> bool:
         return self.core.masks.states.states[self.state()].can_stop
 
+    def budget_spent(self) -> bool:
+        states = self.core.masks.states
+        fragments = states.parser.fragments
+        for item in states.items_of(self.state()):
+            if item.room == 0 and fragments.leaves[fragments.nodes[item.node].leaf].budgeted:
+                return True
+        return False
+
     def is_finished(self) -> bool:
         return self.steps[len(self.steps) - 1].finished
 

@@ -1,8 +1,8 @@
 """The cache of how each node of a leaf splits the vocabulary, whichever grammar the leaf is in.
 
-`sorting.py` defines the terms, and does the work. A narrow split lists its exits. A wide one has
-too many, so it keeps the uncertain set, and on demand builds from that a trie of the tails that
-start with a given byte. A JSON string, say, is only ever asked for those that start with `"`.
+`token_classifier.py` defines the terms, and does the work. A narrow split lists its exits. A wide
+one has too many, so it keeps the uncertain set, and on demand builds from that a trie of the tails
+that start with a given byte. A JSON string, say, is only ever asked for those that start with `"`.
 
 Splits ignore bounds. Near one, the accepted tokens are ranked by need, and the set for each room is
 a prefix of that ranking.
@@ -12,8 +12,8 @@ from agentgrammar.engine.jit.language import I32, U32, Ref, Struct, Vec, trailin
 from agentgrammar.engine.kernels.fragments import UNBOUNDED, Fragments
 from agentgrammar.engine.kernels.lexicon import Lexicon
 from agentgrammar.engine.kernels.signals import WantsCircuit
-from agentgrammar.engine.kernels.sorting import Exit, Sorter
 from agentgrammar.engine.kernels.table import MISSING, Table
+from agentgrammar.engine.kernels.token_classifier import Exit, TokenClassifier
 from agentgrammar.engine.kernels.token_sets import NO_TOKENS, TokenSets, clear_bit
 from agentgrammar.engine.kernels.trie import Entry, Trie
 
@@ -36,7 +36,7 @@ class Splits(Struct):
     lexicon: Ref[Lexicon]
     fragments: Ref[Fragments]
     sets: Ref[TokenSets]
-    sorter: Ref[Sorter]
+    classifier: Ref[TokenClassifier]
     circuit_cost: int  # how many trie nodes can be swept in the time that a circuit compiles
     splits: Vec[Split]
     exits: Vec[Exit]
@@ -51,23 +51,23 @@ class Splits(Struct):
 
     def of(self, node: int, room: int) -> Split:
         """The split of a leaf's node, ranked if some of its tokens don't fit `room`."""
-        number, sorter = self.fragments.nodes[node].split, self.sorter
-        is_sorted = False
+        number, classifier = self.fragments.nodes[node].split, self.classifier
+        is_classified = False
         if number:
             self.hits += 1
         else:
-            is_sorted = room != UNBOUNDED or not self._has_circuit(node)
-            if is_sorted:
-                sorter.sort(node)
+            is_classified = room != UNBOUNDED or not self._has_circuit(node)
+            if is_classified:
+                classifier.classify(node)
             else:
-                sorter.sort_by_circuit(node)
+                classifier.classify_by_circuit(node)
                 self.by_circuit += 1
             number = self.keep(node)
         split = self.splits[number]
         if room < split.greatest_need and split.levels == 0:
-            if not is_sorted:
-                sorter.sort(node)
-            split.greatest_need = sorter.greatest_need
+            if not is_classified:
+                classifier.classify(node)
+            split.greatest_need = classifier.greatest_need
             if room < split.greatest_need:
                 self._rank(split)
         return split
@@ -115,18 +115,21 @@ class Splits(Struct):
         return root
 
     def keep(self, node: int) -> int:
-        """Store the sorter's result as a node's split."""
-        sorter, split = self.sorter, Split(NO_TOKENS, self.sorter.greatest_need)
-        if sorter.narrow:
-            split.accepted, split.exits_start = self.sets.from_list(sorter.tokens), len(self.exits)
-            self.exits.extend(sorter.exits)
+        """Store the classifier's result as a node's split."""
+        classifier, split = self.classifier, Split(NO_TOKENS, self.classifier.greatest_need)
+        if classifier.narrow:
+            split.accepted, split.exits_start = (
+                self.sets.from_list(classifier.tokens),
+                len(self.exits),
+            )
+            self.exits.extend(classifier.exits)
             split.exits_end = len(self.exits)
         else:
-            split.accepted = self.sets.from_words(sorter.accepted)
-            split.uncertain = self.sets.from_words(sorter.uncertain)
+            split.accepted = self.sets.from_words(classifier.accepted)
+            split.uncertain = self.sets.from_words(classifier.uncertain)
         self.splits.append(split)
         self.fragments.nodes[node].split = len(self.splits) - 1
-        self.fragments.leaves[self.fragments.nodes[node].leaf].cost += sorter.cost
+        self.fragments.leaves[self.fragments.nodes[node].leaf].cost += classifier.cost
         self.misses += 1
         return len(self.splits) - 1
 
@@ -140,21 +143,21 @@ class Splits(Struct):
         return leaf.circuit != 0
 
     def _rank(self, split: Split) -> None:
-        """A counting sort of the sorter's tokens. An extra level in front marks their start."""
-        sorter, first = self.sorter, len(self.levels)
-        sorter.list_needs()
+        """A counting sort of the classifier's tokens. An extra level in front marks their start."""
+        classifier, first = self.classifier, len(self.levels)
+        classifier.list_needs()
         self.levels.resize(first + split.greatest_need + 3)
         levels = self.levels[first:]
         levels[0].end = len(self.ranked)
         levels[1].end = len(self.ranked)
-        for need in sorter.needs:
+        for need in classifier.needs:
             levels[need + 2].end += 1
         for need in range(1, split.greatest_need + 2):
             levels[need + 1].end += levels[need].end
-        self.ranked.resize(len(self.ranked) + len(sorter.needs))
-        for index in range(len(sorter.needs)):
-            level = levels[sorter.needs[index] + 1]
-            self.ranked[level.end] = sorter.tokens[index]
+        self.ranked.resize(len(self.ranked) + len(classifier.needs))
+        for index in range(len(classifier.needs)):
+            level = levels[classifier.needs[index] + 1]
+            self.ranked[level.end] = classifier.tokens[index]
             level.end += 1
         split.levels = first + 1
 

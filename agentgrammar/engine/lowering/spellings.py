@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Final
 
+from agentgrammar.grammar.json_escapes import HEX_ONLY, UNESCAPED, short_escapes
 from agentgrammar.grammar.nodes import Encoding
 
 Tree = tuple[tuple[int, int, "int | Tree"], ...]
@@ -15,11 +16,6 @@ Ranges = tuple[tuple[int, int, int | Tree], ...]
 """The same shape as a tree, over code points or a part of their bits."""
 
 _MOST_REMEMBERED_RANGES: Final = 1000  # more than any Unicode class has
-_SHORT_ESCAPES: Final = {
-    ord(char): ord(letter) for char, letter in zip('"\\\b\f\n\r\t', '"\\bfnrt', strict=True)
-}
-_UNESCAPED: Final = ((0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF))
-_WITHOUT_SHORT_ESCAPE: Final = ((0, 7), (0xB, 0xB), (0xE, 0x1F))
 # For each length: the code points, and the bits that mark the first byte.
 _UTF8_FORMS: Final = (
     (0, 0x7F, 0),
@@ -38,8 +34,8 @@ def spell(ranges: Ranges, encoding: Encoding) -> Tree:
 def _spell(ranges: Ranges, encoding: Encoding) -> Tree:
     if encoding == "text":
         return _utf8(ranges)
-    tree = _utf8(_clip(ranges, *_UNESCAPED))
-    escapes = _escapes(ranges, canonical=encoding == "canonical-json")
+    tree = _utf8(_clip(ranges, *UNESCAPED))
+    escapes = _escapes(ranges, encoding)
     return (*tree, _byte("\\", escapes)) if escapes else tree
 
 
@@ -52,16 +48,16 @@ def _utf8(ranges: Ranges) -> Tree:
     return tuple(branches)
 
 
-def _escapes(ranges: Ranges, *, canonical: bool) -> Tree:
+def _escapes(ranges: Ranges, encoding: Encoding) -> Tree:
     """What may follow a backslash."""
-    letters = _SHORT_ESCAPES if canonical else _SHORT_ESCAPES | {ord("/"): ord("/")}
+    canonical = encoding == "canonical-json"
     branches = [
         (letter, letter, end)
-        for code, letter in letters.items()
+        for code, letter in short_escapes(encoding).items()
         for _, _, end in _clip(ranges, (code, code))
     ]
     if canonical:
-        units = _clip(ranges, *_WITHOUT_SHORT_ESCAPE)
+        units = _clip(ranges, *HEX_ONLY)
     else:
         units = _clip(ranges, (0, 0xD7FF)) + _surrogates(ranges) + _clip(ranges, (0xE000, 0xFFFF))
     if units:

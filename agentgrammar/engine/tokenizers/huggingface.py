@@ -15,7 +15,7 @@ from typing import Any, Final
 from agentgrammar.engine.tokenizers.table import TokenTable
 from agentgrammar.errors import UserError
 
-Step = dict[str, Any]
+Stage = dict[str, Any]
 """A normalizer, a pre-tokenizer or a decoder, as it is written in `tokenizer.json`."""
 
 _PRINTABLE: Final = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
@@ -103,10 +103,10 @@ def _unmappable(reason: str) -> UserError:
     return UserError(f"this tokenizer's tokens can't be mapped to bytes: {reason}")
 
 
-def _steps(component: Any) -> list[Step]:
+def _steps(component: Any) -> list[Stage]:
     """The steps of a normalizer, a pre-tokenizer or a decoder, with sequences flattened."""
 
-    def flatten(step: Step) -> list[Step]:
+    def flatten(step: Stage) -> list[Stage]:
         if step["type"] != "Sequence":
             return [step]
         parts = step.get("normalizers") or step.get("pretokenizers") or step.get("decoders") or []
@@ -157,8 +157,8 @@ class _MidTextEncoder:
         return tokenizer, ids
 
     @staticmethod
-    def _mid_text(component: Any) -> list[Step]:
-        edits: dict[str, Step] = {
+    def _mid_text(component: Any) -> list[Stage]:
+        edits: dict[str, Stage] = {
             "ByteLevel": {"add_prefix_space": False},
             "Metaspace": {"prepend_scheme": "never"},
         }

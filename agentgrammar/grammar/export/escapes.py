@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Final
 
 from agentgrammar.grammar.export.expressions import (
     EMPTY,
@@ -14,12 +13,9 @@ from agentgrammar.grammar.export.expressions import (
     concat,
     either,
 )
+from agentgrammar.grammar.json_escapes import HEX_ONLY, UNESCAPED, short_escapes
 from agentgrammar.grammar.nodes import Encoding
 from agentgrammar.grammar.regular.charsets import Charset, Range, charset
-
-_UNESCAPED: Final = ((0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF))
-_LETTERS: Final = dict(zip('"\\\b\f\n\r\t', '"\\bfnrt', strict=True))
-_WITHOUT_LETTER: Final = ((0, 7), (0xB, 0xB), (0xE, 0x1F))
 
 
 @lru_cache(maxsize=1024)
@@ -27,15 +23,15 @@ def spellings(members: Charset, encoding: Encoding) -> tuple[Expression, Express
     """The characters that are written as they are, and the escapes."""
     if encoding == "text":
         return char_class(members), IMPOSSIBLE
-    letters = _LETTERS if encoding == "canonical-json" else {**_LETTERS, "/": "/"}
-    short = [ord(letters[char]) for char in letters if _within(members, (ord(char), ord(char)))]
+    letters = short_escapes(encoding)
+    short = [letter for code, letter in letters.items() if _within(members, (code, code))]
     if encoding == "canonical-json":
-        units = [_hex(_within(members, *_WITHOUT_LETTER), 4, "a")]
+        units = [_hex(_within(members, *HEX_ONLY), 4, "a")]
     else:
         units = [_hex(_within(members, (0, 0xFFFF)), 4, "aA"), *_surrogate_pairs(members)]
     after = [char_class(charset((code, code) for code in short))]
     after.append(concat(Literal("u"), either(units)))
-    return char_class(_within(members, *_UNESCAPED)), concat(Literal("\\"), either(after))
+    return char_class(_within(members, *UNESCAPED)), concat(Literal("\\"), either(after))
 
 
 def _surrogate_pairs(members: Charset) -> Iterator[Expression]:

@@ -38,7 +38,7 @@ class OtherToken:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class RuleRef:
     rule: int
 
 
@@ -59,7 +59,7 @@ class Count:
     max: int | None
 
 
-Expression = Literal | CharClass | TokenId | OtherToken | Call | Concat | Either | Count
+Expression = Literal | CharClass | TokenId | OtherToken | RuleRef | Concat | Either | Count
 
 EMPTY: Final = Literal("")
 IMPOSSIBLE: Final = Either(())
@@ -125,7 +125,7 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 
 def callees(expression: Expression) -> list[int]:
-    return [part.rule for part in walk(expression) if isinstance(part, Call)]
+    return [part.rule for part in walk(expression) if isinstance(part, RuleRef)]
 
 
 def rewritten(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:

@@ -12,11 +12,11 @@ from agentgrammar.grammar.cycles import components
 from agentgrammar.grammar.export.expressions import (
     EMPTY,
     IMPOSSIBLE,
-    Call,
     Concat,
     Count,
     Either,
     Expression,
+    RuleRef,
     callees,
     children,
     concat,
@@ -43,7 +43,7 @@ class _Rewriter:
         self._readers: set[int] = set()  # the rules that match more than the empty text
         self._find(self._nullable, self._is_nullable)
         self._find(self._readers, self._reads)
-        self._solid_rules: dict[int, Call] = {}
+        self._solid_rules: dict[int, RuleRef] = {}
         self._unwritten: list[int] = []
 
     def run(self) -> None:
@@ -76,7 +76,7 @@ class _Rewriter:
 
     def _is_nullable(self, expression: Expression) -> bool:
         match expression:
-            case Call(rule):
+            case RuleRef(rule):
                 return rule in self._nullable
             case Concat(parts):
                 return all(map(self._is_nullable, parts))
@@ -88,14 +88,14 @@ class _Rewriter:
 
     def _reads(self, expression: Expression) -> bool:
         match expression:
-            case Call(rule):
+            case RuleRef(rule):
                 return rule in self._readers
             case Concat() | Either() | Count():
                 return any(map(self._reads, children(expression)))
         return expression != EMPTY
 
     def _first_calls(self, expression: Expression) -> Iterator[int]:
-        if isinstance(expression, Call):
+        if isinstance(expression, RuleRef):
             yield expression.rule
         for part in children(expression):
             yield from self._first_calls(part)
@@ -111,7 +111,7 @@ class _Rewriter:
         if not self._is_nullable(expression):
             return expression
         match expression:
-            case Call(rule) if rule in self._readers:
+            case RuleRef(rule) if rule in self._readers:
                 if rule not in self._solid_rules:
                     self._solid_rules[rule] = self._new_reader()
                     self._unwritten.append(rule)
@@ -151,7 +151,7 @@ class _Rewriter:
             return equation
         if members.keys().isdisjoint(self._first_calls(expression)):
             return {None: self._solid(expression)}
-        if isinstance(expression, Call):
+        if isinstance(expression, RuleRef):
             return {members[expression.rule]: EMPTY}
         parts = children(expression)
         for number, part in enumerate(parts):
@@ -170,14 +170,14 @@ class _Rewriter:
     def _named(self, expression: Expression) -> Expression:
         """As a rule, so that substituting it doesn't copy it."""
         call = self._rules.add(expression)
-        if isinstance(call, Call):
+        if isinstance(call, RuleRef):
             if self._is_nullable(expression):
                 self._nullable.add(call.rule)
             if self._reads(expression):
                 self._readers.add(call.rule)
         return call
 
-    def _new_reader(self) -> Call:
+    def _new_reader(self) -> RuleRef:
         call = self._rules.reserve()
         self._readers.add(call.rule)
         return call

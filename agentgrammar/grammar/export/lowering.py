@@ -11,16 +11,16 @@ from agentgrammar.grammar.builders import as_grammar
 from agentgrammar.grammar.export.characters import Leaf, without_banned
 from agentgrammar.grammar.export.expressions import (
     EMPTY,
-    Call,
     Expression,
     Literal,
     OtherToken,
+    RuleRef,
     TokenId,
     concat,
     count,
     either,
 )
-from agentgrammar.grammar.export.ruleset import FreeText, Ruleset
+from agentgrammar.grammar.export.ruleset import Ruleset, TextRule
 from agentgrammar.grammar.nodes import Grammar
 from agentgrammar.grammar.regular import ANY_TEXT
 from agentgrammar.grammar.regular.free_text import text_without
@@ -48,9 +48,9 @@ class _Lowering:
     def __init__(self, for_xgrammar: bool) -> None:
         self._for_xgrammar = for_xgrammar
         self._rules = Ruleset()
-        self._calls: dict[Grammar, Call] = {}
-        self._texts: dict[tuple[FreeText, frozenset[str]], Call] = {}
-        self._pending: list[tuple[Grammar, Call, tuple[str, ...]]] = []
+        self._calls: dict[Grammar, RuleRef] = {}
+        self._texts: dict[tuple[TextRule, frozenset[str]], RuleRef] = {}
+        self._pending: list[tuple[Grammar, RuleRef, tuple[str, ...]]] = []
         self._labels: tuple[str, ...] = ()  # the nearest few above the node in hand
 
     @property
@@ -147,7 +147,7 @@ class _Lowering:
             return EMPTY
         excludes = tuple(sorted({*node.excludes, *triggers, node.until or ""} - {""}))
         place = "" if node.max_tokens is None else self._place
-        text = FreeText(excludes, node.max_tokens, place)
+        text = TextRule(excludes, node.max_tokens, place)
         if (text, endings) not in self._texts:
             call = self._texts[text, endings] = self._rules.reserve("text")
             self._rules.bodies[call.rule] = self._call(_text_leaf(excludes, endings))

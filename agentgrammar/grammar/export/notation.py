@@ -9,7 +9,6 @@ from typing import Final
 
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar.export.expressions import (
-    Call,
     CharClass,
     Concat,
     Count,
@@ -17,6 +16,7 @@ from agentgrammar.grammar.export.expressions import (
     Expression,
     Literal,
     OtherToken,
+    RuleRef,
     TokenId,
     callees,
 )
@@ -44,7 +44,7 @@ def write_rules(rules: Ruleset, root: Expression) -> str:
                 own = _identifier(rules.names[rule]) if rule in rules.names else family
                 names[rule] = _unique(own, taken)
                 meaning = rules.bodies[rule]
-                if isinstance(meaning, Call) and _is_unnamed(rules, names, meaning.rule):
+                if isinstance(meaning, RuleRef) and _is_unnamed(rules, names, meaning.rule):
                     names[meaning.rule] = names[rule]  # one name for a rule and its alias
                     meaning = rules.bodies[meaning.rule]
                 queue.append((meaning, names[rule], own, _comment(rules, rule)))
@@ -96,7 +96,7 @@ def _written(expression: Expression, names: dict[int, str]) -> str:
             return _literal(text)
         case CharClass(members):
             return _char_class(members)
-        case Call(rule):
+        case RuleRef(rule):
             return names[rule]
         case Concat(parts):
             return " ".join(item(part, Either) for part in parts)

@@ -11,10 +11,10 @@ from typing import Final, Generic, TypeVar
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.export.expressions import (
     IMPOSSIBLE,
-    Call,
     Count,
     Expression,
     Literal,
+    RuleRef,
     callees,
     children,
     concat,
@@ -45,7 +45,7 @@ class Export(Generic[T]):
 
 
 @dataclass(frozen=True, slots=True)
-class FreeText:
+class TextRule:
     """Any text that holds none of `excludes`, which some servers have a faster form for."""
 
     excludes: tuple[str, ...]
@@ -61,14 +61,14 @@ class Ruleset:
         self.bodies: list[Expression] = []
         self.names: dict[int, str] = {}
         """Of the rules that are worth keeping. Two may have the same name."""
-        self.texts: dict[int, FreeText] = {}
+        self.texts: dict[int, TextRule] = {}
         self.unenforced: list[Unenforced] = []
-        self._known: dict[Expression, Call] = {}
+        self._known: dict[Expression, RuleRef] = {}
 
     def export(self, value: T) -> Export[T]:
         return Export(value, tuple(dict.fromkeys(self.unenforced)))
 
-    def reserve(self, name: str | None = None) -> Call:
+    def reserve(self, name: str | None = None) -> RuleRef:
         """A new rule, whose body is to be set."""
         if len(self.bodies) >= MAX_EXPORT_RULES:
             raise LimitError(
@@ -77,7 +77,7 @@ class Ruleset:
         if name:
             self.names[len(self.bodies)] = name
         self.bodies.append(IMPOSSIBLE)
-        return Call(len(self.bodies) - 1)
+        return RuleRef(len(self.bodies) - 1)
 
     def add(self, body: Expression, name: str | None = None) -> Expression:
         """`body` as a single item: the one rule that has it, unless it is a single item already."""
@@ -116,10 +116,12 @@ class Ruleset:
         finished: set[int] = set()
 
         def is_spare(part: Expression) -> bool:
-            return isinstance(part, Call) and part.rule in finished and part.rule not in self.names
+            return (
+                isinstance(part, RuleRef) and part.rule in finished and part.rule not in self.names
+            )
 
         def inlined(part: Expression) -> Expression:
-            if isinstance(part, Call) and is_spare(part):
+            if isinstance(part, RuleRef) and is_spare(part):
                 body = bodies[part.rule]
                 if _is_trivial(body) or (uses[part.rule] == 1 and _is_small(body)):
                     return body
@@ -127,7 +129,7 @@ class Ruleset:
 
         for rule in self._callees_first():
             body = rewritten(bodies[rule], inlined)
-            if isinstance(body, Call) and is_spare(body) and uses[body.rule] == 1:
+            if isinstance(body, RuleRef) and is_spare(body) and uses[body.rule] == 1:
                 body = bodies[body.rule]
             bodies[rule] = body
             finished.add(rule)

@@ -11,12 +11,12 @@ from typing import Any, Final
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar.cycles import components
 from agentgrammar.grammar.export.expressions import (
-    Call,
     Concat,
     Count,
     Expression,
     Literal,
     OtherToken,
+    RuleRef,
     TokenId,
     callees,
     children,
@@ -58,7 +58,7 @@ class _Formats:
 
     def of(self, expression: Expression, depth: int) -> Format:
         self._made += 1
-        while isinstance(expression, Call) and expression.rule in self._opened:
+        while isinstance(expression, RuleRef) and expression.rule in self._opened:
             if text := self._rules.texts.get(expression.rule):
                 budget = {} if text.budget is None else {"max_tokens": text.budget}
                 return {"type": "any_text", "excludes": list(text.excludes), **budget}
@@ -106,7 +106,7 @@ class _Formats:
     def _needs_format(self, expression: Expression) -> bool:
         return any(
             part.rule in self._opened
-            if isinstance(part, Call)
+            if isinstance(part, RuleRef)
             else isinstance(part, TokenId | OtherToken)
             for part in walk(expression)
         )

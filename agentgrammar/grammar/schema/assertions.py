@@ -26,12 +26,12 @@ from agentgrammar.grammar.schema.cases import (
     Extent,
     Gap,
     KeyRule,
+    MultipleOf,
     Number,
     NumberCase,
     ObjectCase,
     Pattern,
     Schema,
-    Step,
     StringCase,
     WordCase,
     tighter,
@@ -223,7 +223,7 @@ def _number(keywords: Keywords, whole: NumberCase) -> NumberCase | None:
         size = keywords.number("multipleOf", keywords.raw["multipleOf"])
         if size <= 0:
             raise keywords.malformed("multipleOf", "must be above 0")
-        step = Step(size, keywords.place("multipleOf"))
+        step = MultipleOf(size, keywords.place("multipleOf"))
     low = max(_bounds(keywords, "minimum", "exclusiveMinimum"), default=None)
     highs = _bounds(keywords, "maximum", "exclusiveMaximum")
     high = min(highs, key=scalars.upper_order, default=None)

@@ -74,7 +74,7 @@ class Bound(NamedTuple):
     exclusive: bool = False
 
 
-class Step(NamedTuple):
+class MultipleOf(NamedTuple):
     """A `multipleOf`. Being an integer is a step of 1, with no place."""
 
     size: Number
@@ -84,8 +84,8 @@ class Step(NamedTuple):
 class NumberCase(NamedTuple):
     low: Bound | None = None
     high: Bound | None = None
-    step: Step | None = None
-    off_steps: tuple[Step, ...] = ()
+    step: MultipleOf | None = None
+    off_steps: tuple[MultipleOf, ...] = ()
     """The number is a multiple of none of these."""
     is_integer: bool = False
     """Declared as an integer, so written without a fraction."""
@@ -168,7 +168,7 @@ Case = WordCase | NumberCase | StringCase | ArrayCase | ObjectCase
 
 ANY_WORD: Final = WordCase(frozenset({"null", "true", "false"}))
 ANY_NUMBER: Final = NumberCase()
-ANY_INTEGER: Final = NumberCase(step=Step(1), is_integer=True)
+ANY_INTEGER: Final = NumberCase(step=MultipleOf(1), is_integer=True)
 ANY_STRING: Final = StringCase()
 ANY_ARRAY: Final = ArrayCase()
 ANY_OBJECT: Final = ObjectCase({})

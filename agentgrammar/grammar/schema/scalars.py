@@ -13,9 +13,9 @@ from typing import TypeVar
 from agentgrammar.grammar.schema.cases import (
     ANY_WORD,
     Bound,
+    MultipleOf,
     Number,
     NumberCase,
-    Step,
     StringCase,
     WordCase,
     tighter,
@@ -114,10 +114,10 @@ def upper_order(bound: Bound) -> tuple[Number, bool]:
     return bound.value, not bound.exclusive
 
 
-def _common_step(a: Step, b: Step) -> Step:
+def _common_step(a: MultipleOf, b: MultipleOf) -> MultipleOf:
     x, y = a.size, b.size
     size = Fraction(lcm(x.numerator, y.numerator), gcd(x.denominator, y.denominator))
-    return Step(size, a.place or b.place)
+    return MultipleOf(size, a.place or b.place)
 
 
 def _common_values(a: frozenset[_T] | None, b: frozenset[_T] | None) -> frozenset[_T] | None:

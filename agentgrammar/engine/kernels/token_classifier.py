@@ -1,4 +1,4 @@
-"""Three ways to sort the vocabulary by what a leaf does with each token, from one of its nodes.
+"""Classifies every token by what a leaf does with it, from one of its nodes, in one of three ways.
 
 - A *walk* descends the vocabulary's trie beside the leaf, and so skips all that is rejected early.
 - A *sweep* gives every node of the trie its state in one pass without branches. It skips nothing,
@@ -39,7 +39,7 @@ class Exit(Struct):
     weight: I32
 
 
-class Sorter(Struct):
+class TokenClassifier(Struct):
     """Holds the latest result: as lists if it is `narrow`, and as bitmasks if it isn't."""
 
     lexicon: Ref[Lexicon]
@@ -70,7 +70,7 @@ class Sorter(Struct):
         self.needs.clear()
         self.past_exit.clear()
 
-    def sort(self, node: int) -> None:
+    def classify(self, node: int) -> None:
         number, trie_size = self.fragments.nodes[node].leaf, len(self.lexicon.trie.nodes)
         leaf = self.fragments.leaves[number]
         patience = trie_size >> _WALK_SHARE if 0 < leaf.size <= _NODE_MASK else trie_size
@@ -86,7 +86,7 @@ class Sorter(Struct):
             self._widen_walk()
 
     def list_needs(self) -> None:
-        """After `sort`, make sure of `tokens` and `needs`."""
+        """After `classify`, make sure of `tokens` and `needs`."""
         if not self.swept:
             return
         self.tokens.clear()
@@ -97,7 +97,7 @@ class Sorter(Struct):
                 self.tokens.append(token)
                 self.needs.append(_need(reached, self.distances))
 
-    def sort_by_circuit(self, node: int) -> None:
+    def classify_by_circuit(self, node: int) -> None:
         start, planes = self.fragments.nodes[node], self.lexicon.planes
         circuit, blocks = self.fragments.leaves[start.leaf].circuit, len(planes.depths)
         accepted, uncertain, spilled = self.accepted, self.uncertain, self.spilled
