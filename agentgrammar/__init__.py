@@ -23,7 +23,7 @@ from agentgrammar.errors import (
 from agentgrammar.messages import Message
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings, UsageLimits
-from agentgrammar.tools import Choices, Tool, tool
+from agentgrammar.tools import Choices, Tool, ToolSpec, tool
 from agentgrammar.usage import Usage
 
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "RunResult",
     "RunStream",
     "Tool",
+    "ToolSpec",
     "UnsupportedSchemaError",
     "Usage",
     "UsageLimitExceeded",

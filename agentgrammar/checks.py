@@ -1,4 +1,4 @@
-"""Checks of the numbers that users pass as options.
+"""Checks of what users pass as options.
 
 A mistake is a `UserError` that names the option, raised where the option is given.
 """
@@ -23,3 +23,8 @@ def check_number(
         lower = "0 or more" if allow_zero else "above 0"
         upper = f" and at most {most}" if most < math.inf else ""
         raise UserError(f"{name} must be a number, {lower}{upper}, not {value!r}")
+
+
+def check_type(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise UserError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}")

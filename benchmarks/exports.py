@@ -12,10 +12,10 @@ from typing import Any, Final
 
 import xgrammar
 
-from agentgrammar import Tool
+from agentgrammar import ToolSpec
 from agentgrammar.dialects import named_dialect
 from agentgrammar.grammar.export import to_structural_tag
-from agentgrammar.protocols.calls import TurnSyntax
+from agentgrammar.protocols.calls import DialectSyntax
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS
 from benchmarks.data import Row, add_folder_argument, read_rows
 from benchmarks.vocabularies import llama3_for_transformers
@@ -25,8 +25,8 @@ CASES: Final = 20
 
 
 def our_tag(tools: list[Row]) -> Any:
-    declared = [Tool.from_schema(tool["name"], "", tool["parameters"], dict) for tool in tools]
-    grammar = TurnSyntax(DIALECT, declared).prose_and_calls("prose", DEFAULT_MAX_PARALLEL_CALLS)
+    declared = [ToolSpec(tool["name"], "", tool["parameters"]) for tool in tools]
+    grammar = DialectSyntax(DIALECT, declared).prose_and_calls("prose", DEFAULT_MAX_PARALLEL_CALLS)
     return to_structural_tag(grammar).value
 
 

@@ -15,25 +15,25 @@ from typing import Any, Generic, Union, get_args, get_origin
 from typing_extensions import TypeForm, TypeVar
 
 from agentgrammar import models
-from agentgrammar.agent import bridge
 from agentgrammar.agent.account import Account
 from agentgrammar.agent.approval import Approve, Approver
+from agentgrammar.agent.blocking import run_blocking
 from agentgrammar.agent.caller import CALLER, Caller
-from agentgrammar.agent.preparation import Instructions, PreparedTurn, Preparer
-from agentgrammar.agent.rules import Rules, check_tool_choice
-from agentgrammar.agent.run import Run
+from agentgrammar.agent.run import Instructions, Run
 from agentgrammar.agent.stream import RunStream
 from agentgrammar.agent.transcript import Transcript
-from agentgrammar.checks import check_count
+from agentgrammar.agent.turn_policy import TurnPolicy
+from agentgrammar.checks import check_count, check_type
 from agentgrammar.context import RunContext
 from agentgrammar.errors import UserError
 from agentgrammar.messages import Message
 from agentgrammar.models import Model
-from agentgrammar.protocols.shape import TurnShape
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings, UsageLimits, merged
 from agentgrammar.tools.declaration import Enabled, Tool, tool
 from agentgrammar.tools.toolbox import Toolbox, ToolSource
+from agentgrammar.turns import Request, Turn
+from agentgrammar.turns.request import check_tool_choice
 
 Deps = TypeVar("Deps", default=None)
 Output = TypeVar("Output", default=str)
@@ -75,7 +75,8 @@ class Agent(Generic[Deps, Output]):
         check_count("retries", retries, least=0)
         self._model = _checked_model(model)
         self._toolbox = Toolbox(tools)
-        self._preparer = Preparer(instructions or "", TurnShape(protocol, output_type))
+        self._instructions = instructions or ""
+        self._request = Request((), answer=output_type, protocol=protocol)
         self._deps_type = deps_type
         self._settings = _checked(model_settings, ModelSettings, "model_settings")
         self._retries = retries
@@ -118,7 +119,7 @@ class Agent(Generic[Deps, Output]):
         """`run` for code that isn't async. It works in a notebook's running loop too."""
         # On this thread, where Ctrl-C can stop a download.
         loaded = self._load(self._source(model))
-        return bridge.run_blocking(
+        return run_blocking(
             self.run(
                 prompt,
                 deps=deps,
@@ -154,6 +155,21 @@ class Agent(Generic[Deps, Output]):
         """
         transcript = Transcript(message_history, prompt)
         return RunStream(self._run(transcript, deps, model, model_settings, usage_limits, approve))
+
+    async def prepare(
+        self,
+        prompt: str | None = None,
+        *,
+        deps: Deps | None = None,
+        message_history: Iterable[Message] | None = (),
+        model: ModelSource | None = None,
+        model_settings: ModelSettings | None = None,
+    ) -> Turn:
+        """The turn that such a run would start with. See `agentgrammar.turns`."""
+        transcript = Transcript(message_history, prompt)
+        if transcript.pending:
+            raise UserError("message_history has calls with no result, which only a run can settle")
+        return await self._run(transcript, deps, model, model_settings).prepare()
 
     def as_tool(
         self,
@@ -208,10 +224,11 @@ class Agent(Generic[Deps, Output]):
         account = Account(limits, caller.account if caller else None)
         return Run(
             get_model=partial(self._load_off_loop, self._source(model)),
-            preparer=self._preparer,
+            request=self._request,
+            instructions=self._instructions,
             toolbox=self._toolbox,
             settings=settings,
-            rules=Rules(settings, account, self._retries),
+            policy=TurnPolicy(settings, account, self._retries),
             account=account,
             approver=caller.approver if caller else Approver(approve),
             deps=deps,
@@ -220,7 +237,7 @@ class Agent(Generic[Deps, Output]):
 
     def _check_tool_choice(self, settings: ModelSettings) -> None:
         if not self._toolbox.toolsets:  # or else the run checks, once it knows their tools
-            check_tool_choice(settings, self._toolbox.declared)
+            check_tool_choice(settings, self._toolbox.declared, "agent")
 
     def _source(self, override: ModelSource | None) -> Model | str:
         return self._model if override is None else _checked_model(override)
@@ -238,17 +255,6 @@ class Agent(Generic[Deps, Output]):
         return ready or await asyncio.to_thread(self._load, source)
 
 
-async def first_turn(
-    agent: Agent[Deps, Any],
-    prompt: str,
-    *,
-    deps: Deps | None = None,
-    model: ModelSource | None = None,
-) -> PreparedTurn:
-    """The prompt and the grammar that a run would start with, for the terminal to explain."""
-    return await agent._run(Transcript((), prompt), deps, model).first_turn()
-
-
 def _checked_model(model: ModelSource) -> Model | str:
     if isinstance(model, Model):
         return model
@@ -263,8 +269,7 @@ def _checked_model(model: ModelSource) -> Model | str:
 def _checked(value: T | None, kind: type[T], name: str) -> T:
     if value is None:
         return kind()
-    if not isinstance(value, kind):
-        raise UserError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}")
+    check_type(name, value, kind)
     return value
 
 

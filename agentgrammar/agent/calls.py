@@ -1,11 +1,11 @@
-"""The tool calls of one turn: each is validated, started as soon as it is complete, and timed.
+"""The tool calls of one turn: each valid one is started as soon as it is complete, and timed.
 
 Calls run concurrently and are reported in the order that they were written. A failure that the
 model could mend becomes a result for it to read. Any other exception ends the run.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
@@ -26,8 +26,10 @@ from agentgrammar.errors import (
 from agentgrammar.events import ToolCall, ToolResult
 from agentgrammar.messages import Outcome, RecordedCall, ToolMessage
 from agentgrammar.tools import invocation
-from agentgrammar.tools.declaration import Tool, bind, parameters_of
+from agentgrammar.tools.declaration import Tool, bind
 from agentgrammar.tools.invocation import failure
+from agentgrammar.tools.toolbox import EnabledTool
+from agentgrammar.turns import RejectedCall
 
 _NOT_STARTED: Final = "The run ended before this call started."
 _INTERRUPTED: Final = (
@@ -36,7 +38,7 @@ _INTERRUPTED: Final = (
 
 
 @dataclass(slots=True)
-class Call:
+class CallState:
     """One call. Its result is `interrupted` until a better one is known."""
 
     recorded: RecordedCall
@@ -74,46 +76,43 @@ class Call:
 
 
 class TurnCalls:
-    """`span` is the run's."""
+    """Runs the calls of one turn. Their trace spans go under `run_span`."""
 
     def __init__(
-        self, tools: Iterable[Tool], context: RunContext[Any], caller: Caller, span: Span
+        self,
+        tools: Mapping[str, EnabledTool],
+        context: RunContext[Any],
+        caller: Caller,
+        run_span: Span,
     ) -> None:
-        self._tools = {tool.name: tool for tool in tools}
+        self._tools = {name: enabled.tool for name, enabled in tools.items()}
         self._context = context
         self._caller = caller
-        self._span = span
+        self._run_span = run_span
         self._failure: AgentGrammarError | None = None
-        self.calls: list[Call] = []
-
-    def valid(self) -> list[ToolCall]:
-        return [call.valid for call in self.calls if call.valid]
+        self.calls: list[CallState] = []
 
     def deferred(self) -> list[ToolCall]:
         return [call.valid for call in self.calls if call.valid and call.deferred]
 
-    def start(self, recorded: RecordedCall) -> ToolCall | None:
-        """Validate a call that is complete, and start it if it is valid."""
-        call = Call(recorded, tool := self._tools.get(recorded.tool_name))
-        self.calls.append(call)
-        if tool is None:  # it was deferred, and has been disabled since
-            call.settle("denied", "The tool is no longer available, so the call did not run.")
-        elif valid := _validate(call, tool):
-            call.task = asyncio.create_task(
-                self._serve(call, tool, valid), name=f"tool {tool.name}"
-            )
-        return call.valid
+    def add(self, recorded: RecordedCall) -> None:
+        """Take in a call that is complete. `start` or `reject` follows, once it is checked."""
+        self.calls.append(CallState(recorded, self._tools.get(recorded.tool_name)))
 
-    def deny(self, recorded: RecordedCall, reason: str) -> None:
-        self.calls.append(call := Call(recorded, self._tools.get(recorded.tool_name)))
-        call.settle("denied", reason)
+    def start(self, valid: ToolCall) -> None:
+        call, tool = self.calls[-1], self._tools[valid.tool_name]
+        call.valid = valid
+        call.task = asyncio.create_task(self._serve(call, tool, valid), name=f"tool {tool.name}")
+
+    def reject(self, rejected: RejectedCall) -> None:
+        self.calls[-1].settle(rejected.outcome, rejected.reason)
 
     def check(self) -> None:
         """Raise the failure of any call, so the run needn't wait for the rest of the turn."""
         if self._failure:
             raise self._failure
 
-    async def wait_for(self, call: Call) -> bool:
+    async def wait_for(self, call: CallState) -> bool:
         """Whether `call` comes to a result and is not deferred. Raises if some call fails first."""
         while call.task and not call.task.done() and not self._failure:
             await asyncio.wait(self._running(), return_when=asyncio.FIRST_COMPLETED)
@@ -131,7 +130,7 @@ class TurnCalls:
     def _running(self) -> list[asyncio.Task[None]]:
         return [call.task for call in self.calls if call.task and not call.task.done()]
 
-    async def _serve(self, call: Call, tool: Tool, valid: ToolCall) -> None:
+    async def _serve(self, call: CallState, tool: Tool, valid: ToolCall) -> None:
         context = replace(self._context, tool_call_id=valid.tool_call_id)
         try:
             if tool.requires_approval and not await self._approved(call, valid, context):
@@ -140,14 +139,14 @@ class TurnCalls:
             self._failure = self._failure or error
             return
         try:
-            with tracing.call_span(self._span, call.recorded) as span:
+            with tracing.call_span(self._run_span, call.recorded) as span:
                 CALLER.set(self._caller)
                 await _execute(call, tool, valid.args, context)
                 tracing.note_result(span, call.message())
         except Exception as error:
             self._failure = self._failure or _tool_failure(tool, error)
 
-    async def _approved(self, call: Call, valid: ToolCall, context: RunContext[Any]) -> bool:
+    async def _approved(self, call: CallState, valid: ToolCall, context: RunContext[Any]) -> bool:
         objection = await self._caller.approver.objection(valid, context)
         if isinstance(objection, Defer):
             call.deferred = True
@@ -171,19 +170,7 @@ def _tool_failure(tool: Tool, error: Exception) -> AgentRunError:
     return ended
 
 
-def _validate(call: Call, tool: Tool) -> ToolCall | None:
-    try:
-        args = parameters_of(tool).validate(call.recorded.arguments)
-    except ModelRetry as retry:
-        call.settle("retry", f"{retry.message}\nFix the arguments and call again.")
-    except Exception as error:
-        raise failure(f"a validator of tool {tool.name!r}", error) from error
-    else:
-        call.valid = ToolCall(call.recorded.tool_call_id, tool.name, args)
-    return call.valid
-
-
-async def _execute(call: Call, tool: Tool, args: Any, context: RunContext[Any]) -> None:
+async def _execute(call: CallState, tool: Tool, args: Any, context: RunContext[Any]) -> None:
     call.started = True
     call.settle("interrupted", _INTERRUPTED)
     deadline = asyncio.timeout(tool.timeout)

@@ -4,10 +4,10 @@ Nothing happens between two events except the calls already started, which is al
 there is to manage. However the generator ends, it cancels those calls and waits for them.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar
 
 from opentelemetry.trace import Span
 
@@ -16,52 +16,39 @@ from agentgrammar.agent.account import Account
 from agentgrammar.agent.approval import Approver
 from agentgrammar.agent.caller import Caller
 from agentgrammar.agent.calls import TurnCalls
-from agentgrammar.agent.preparation import PreparedTurn, Preparer
-from agentgrammar.agent.rules import Rules, check_tool_choice
 from agentgrammar.agent.transcript import Transcript
+from agentgrammar.agent.turn_policy import TurnPolicy
 from agentgrammar.context import RunContext
 from agentgrammar.errors import AgentRunError, ApprovalRequired, OutputTruncated, UserError
 from agentgrammar.events import Event, RunEnd, ToolCall, TurnEnd
 from agentgrammar.messages import RecordedCall, UserMessage
-from agentgrammar.models.base import Model, Step
+from agentgrammar.models import Model
 from agentgrammar.protocols import Answer
-from agentgrammar.protocols.instances import Reading
-from agentgrammar.protocols.reader import TurnReader
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings
-from agentgrammar.tools import Tool
 from agentgrammar.tools.choices import TurnChoices
-from agentgrammar.tools.toolbox import OpenToolbox, Toolbox
+from agentgrammar.tools.invocation import evaluate
+from agentgrammar.tools.toolbox import EnabledTool, OpenToolbox, Toolbox
+from agentgrammar.turns import RejectedCall, Reply, Request, Turn
+from agentgrammar.turns.calls import check_call
+from agentgrammar.turns.reply import turn_end
+from agentgrammar.turns.request import check_tool_choice
+from agentgrammar.turns.turn import prepare_with
 from agentgrammar.usage import Usage
 
-
-@dataclass(slots=True)
-class _Progress:
-    """How far the model has got with a turn."""
-
-    account: Account
-    usage: Usage = field(default_factory=lambda: Usage(turns=1))
-    finished: bool = False
-    cuts: list[str] = field(default_factory=list)
-
-    def charge(self, spent: Usage) -> None:
-        self.usage += spent
-        self.account.charge(spent)
-
-    def advance(self, step: Step) -> None:
-        recounted = step.input_tokens - self.usage.input_tokens if step.input_tokens else 0
-        self.charge(Usage(recounted, step.tokens))
-        self.finished |= step.finished
-        self.cuts += step.cuts
+Deps = TypeVar("Deps")
+Instructions: TypeAlias = str | Callable[[RunContext[Deps]], str | Awaitable[str | None] | None]
 
 
 @dataclass(kw_only=True)
 class Run:
     get_model: Callable[[], Awaitable[Model]]
-    preparer: Preparer
+    request: Request
+    """What all of the agent's requests share: the protocol and the type of the answer."""
+    instructions: Instructions[Any]
     toolbox: Toolbox
     settings: ModelSettings
-    rules: Rules
+    policy: TurnPolicy
     account: Account
     approver: Approver
     deps: Any
@@ -96,108 +83,118 @@ class Run:
             [result] = [event.result async for event in events if isinstance(event, RunEnd)]
         return result
 
-    async def first_turn(self) -> PreparedTurn:
-        """What the model would be asked first. Nothing is generated."""
+    async def prepare(self) -> Turn:
+        """The run's next turn, for a caller that won't go on with the run."""
         async with aclosing(self.toolbox.open()) as tools:
-            return await self._prepare(tools)
+            turn, _ = await self._prepare(tools, self._context())
+            return turn
 
-    async def _prepare(self, tools: OpenToolbox) -> PreparedTurn:
+    async def _prepare(
+        self, tools: OpenToolbox, context: RunContext[Any]
+    ) -> tuple[Turn, dict[str, EnabledTool]]:
         model = await self.get_model()
         if self.toolbox.toolsets and self.settings.tool_choice and not self._turns:
-            check_tool_choice(self.settings, await tools.all())
-        choices = TurnChoices(self._context())
-        offer = self.rules.offer(await tools.offer(choices))
+            check_tool_choice(self.settings, await tools.all(), "agent")
+        choices = TurnChoices(context)
+        enabled = await tools.enabled(choices)
+        request = self.policy.narrow(self.request, enabled)
         self.account.charge(Usage(turns=1))  # at once, or another run might be offered it too
-        return await self.preparer.prepare(model, offer, choices, self.settings)
+        instructions = await evaluate(self.instructions, context, "the instructions function")
+        if not isinstance(instructions, str | None):
+            raise UserError(f"the instructions function returned {instructions!r}, not a string")
+        request = replace(
+            request, messages=context.messages, instructions=instructions or "", deps=self.deps
+        )
+        return await prepare_with(model, request, choices), enabled
 
     async def _turn(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
-        turn = await self._prepare(tools)
+        context = self._context()
+        turn, enabled = await self._prepare(tools, context)
         tracing.note_model(span, turn.model)
-        calls = self._new_calls(turn.offer.tools, turn.context, span)
-        reader = turn.format.reader(self.transcript.call_ids)
-        progress = _Progress(self.account)
-        with tracing.turn_span(span, turn.model, self.settings, turn.chat) as turn_span:
-            async with aclosing(self._generate(turn, reader, calls, progress)) as events:
+        calls = self._new_calls(enabled, context, span)
+        with tracing.turn_span(span, turn) as turn_span:
+            async with aclosing(self._generate(turn, calls)) as events:
                 async for event in events:
                     yield event
-            tracing.note_usage(turn_span, progress.usage)
-            tracing.note_reply(turn_span, reader.message(), finished=progress.finished)
+            reply = await turn.reply()
+            tracing.note_reply(turn_span, reply)
 
-        spent = progress.usage
-        reading = turn.format.validate(reader, calls.valid()) if progress.finished else None
-        if reading:
-            self._turns.append(TurnEnd(reading.turn, spent, turn.format.names(progress.cuts)))
-            yield self._turns[-1]
+        if end := turn_end(reply):
+            self._turns.append(end)
+            yield end
         for call in calls.calls:
             if await calls.wait_for(call):
                 yield call.event()
-        if not reading:
-            self.rules.check_tokens(1)
+        if not end:
+            self.policy.check_tokens(1)
             raise OutputTruncated(
-                f"turn {len(self._turns) + 1} was cut off after {spent.output_tokens} tokens, "
-                "by max_tokens or the end of the model's context"
+                f"turn {len(self._turns) + 1} was cut off after {reply.usage.output_tokens} "
+                "tokens, by max_tokens or the end of the model's context"
             )
-        self._conclude(turn, reading, calls)
+        self._conclude(turn, reply, calls)
 
-    def _conclude(self, turn: PreparedTurn, reading: Reading, calls: TurnCalls) -> None:
-        is_idle = not (reading.answer or reading.objection or calls.calls)
-        if is_idle and turn.format.retakes_idle_turns:
+    async def _generate(self, turn: Turn, calls: TurnCalls) -> AsyncGenerator[Event, None]:
+        """The turn's events. Each valid call is started as soon as it is complete."""
+        max_tokens = self.policy.output_tokens_left(len(turn.prompt.tokens))
+        self.transcript.begin_turn(turn, calls)
+        async with aclosing(turn.updates(max_tokens, self.account.calls_left)) as updates:
+            async for update in updates:
+                match update:
+                    case Usage():
+                        calls.check()
+                        self.account.charge(update)
+                        self.policy.check_tokens(0)  # an agent that is a tool may have spent them
+                    case RecordedCall():
+                        calls.add(update)
+                    case RejectedCall():
+                        calls.reject(update)
+                    case ToolCall():
+                        calls.start(update)
+                        yield update
+                    case _:
+                        yield update
+
+    def _conclude(self, turn: Turn, reply: Reply, calls: TurnCalls) -> None:
+        is_idle = not (reply.answer or reply.objection or calls.calls)
+        if is_idle and turn.protocol.retakes_idle_turns:
             self.transcript.drop_turn()
-            self.rules.note_retake()
+            self.policy.note_retake()
             return
         self._end_turn(calls)
-        self._answer = reading.answer
-        if reading.objection:
-            self.transcript.add(UserMessage(f"{reading.objection}\nFix that and reply again."))
-            self.rules.note_invalid_reply(reading.objection)
+        self._answer = reply.answer
+        if reply.objection:
+            self.transcript.add(UserMessage(f"{reply.objection}\nFix that and reply again."))
+            self.policy.note_invalid_reply(reply.objection)
         elif is_idle:
-            self.transcript.add(UserMessage(turn.format.nudge))
-
-    async def _generate(
-        self, turn: PreparedTurn, reader: TurnReader, calls: TurnCalls, progress: _Progress
-    ) -> AsyncGenerator[Event, None]:
-        budget = self.rules.token_budget(len(turn.prompt.tokens))
-        progress.charge(Usage(input_tokens=len(turn.prompt.tokens)))
-        self.transcript.begin_turn(reader, calls)
-        generation = turn.model.generate(turn.prompt, turn.grammar, self.settings, budget)
-        async with aclosing(generation):
-            async for step in generation:
-                calls.check()
-                progress.advance(step)
-                self.rules.check_tokens(0)  # an agent that is a tool may have spent the budget
-                for read in map(reader.read, step.pieces):
-                    if isinstance(read, RecordedCall):
-                        read = self._start(read, turn, calls, progress)
-                    if read:
-                        yield read
-
-    def _start(
-        self, call: RecordedCall, turn: PreparedTurn, calls: TurnCalls, progress: _Progress
-    ) -> ToolCall | None:
-        # A grammar bounds each list of calls, but not their sum, nor what other runs spend.
-        made = progress.usage.tool_calls
-        if made == turn.offer.max_calls or not self.account.calls_left():
-            calls.deny(call, f"Only {made} calls could run in this turn.")
-            return None
-        progress.charge(Usage(tool_calls=1))
-        return calls.start(call)
+            self.transcript.add(UserMessage(turn.protocol.nudge))
 
     async def _resume(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
         """Settle the calls that an earlier run deferred."""
         pending = self.transcript.take_pending(await tools.all())
         context = self._context()
-        enabled = await tools.offer(TurnChoices(context))
-        calls = self._new_calls(enabled.values(), context, span)
+        enabled = await tools.enabled(TurnChoices(context))
+        calls = self._new_calls(enabled, context, span)
         self.transcript.begin_turn(None, calls)
         for recorded in pending:
-            if event := calls.start(recorded):
-                yield event
+            calls.add(recorded)
+            if recorded.tool_name not in enabled:
+                reason = "The tool is no longer available, so the call did not run."
+                calls.reject(RejectedCall(recorded, reason, "denied"))
+                continue
+            checked = check_call(recorded, enabled[recorded.tool_name].spec)
+            if isinstance(checked, RejectedCall):
+                calls.reject(checked)
+            else:
+                calls.start(checked)
+                yield checked
         for call in calls.calls:
             if await calls.wait_for(call):
                 yield call.event()
         self._end_turn(calls)
 
-    def _new_calls(self, tools: Iterable[Tool], context: RunContext[Any], span: Span) -> TurnCalls:
+    def _new_calls(
+        self, tools: Mapping[str, EnabledTool], context: RunContext[Any], span: Span
+    ) -> TurnCalls:
         self._calls = TurnCalls(tools, context, Caller(self.approver, self.account), span)
         return self._calls
 
@@ -205,7 +202,7 @@ class Run:
         self.transcript.end_turn()
         if deferred := calls.deferred():
             raise ApprovalRequired(deferred)
-        self.rules.note_calls(calls.calls)
+        self.policy.note_calls(calls.calls)
 
     async def _cancel_calls(self) -> None:
         if self._calls:

@@ -15,8 +15,8 @@ from opentelemetry.trace import Span, StatusCode
 
 from agentgrammar.errors import ApprovalRequired
 from agentgrammar.messages import AssistantMessage, Message, RecordedCall, ToolMessage
-from agentgrammar.models.base import Chat, Model
-from agentgrammar.settings import ModelSettings
+from agentgrammar.models import Model
+from agentgrammar.turns import Reply, Turn
 from agentgrammar.usage import Usage
 
 CAPTURE_CONTENT: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -31,14 +31,15 @@ def run_span() -> Iterator[Span]:
 
 
 @contextmanager
-def turn_span(run: Span, model: Model, settings: ModelSettings, chat: Chat) -> Iterator[Span]:
-    with _span("chat", model.name, run) as span:
-        note_model(span, model)
+def turn_span(run: Span, turn: Turn) -> Iterator[Span]:
+    request = turn.request
+    with _span("chat", turn.model.name, run) as span:
+        note_model(span, turn.model)
         for name in _REQUEST_SETTINGS:
-            if (value := getattr(settings, name)) is not None:
+            if (value := getattr(request.settings, name)) is not None:
                 span.set_attribute(f"gen_ai.request.{name}", value)
-        _note_content(span, "gen_ai.system_instructions", lambda: _text(chat.instructions))
-        _note_content(span, "gen_ai.input.messages", lambda: list(map(_message, chat.messages)))
+        _note_content(span, "gen_ai.system_instructions", lambda: _text(request.instructions))
+        _note_content(span, "gen_ai.input.messages", lambda: list(map(_message, request.messages)))
         yield span
 
 
@@ -67,11 +68,14 @@ def note_usage(span: Span, usage: Usage) -> None:
     span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
 
 
-def note_reply(span: Span, reply: AssistantMessage, *, finished: bool) -> None:
-    reason = "length" if not finished else "tool_call" if reply.tool_calls else "stop"
+def note_reply(span: Span, reply: Reply) -> None:
+    note_usage(span, reply.usage)
+    reason = "tool_call" if reply.stop_reason == "tool_calls" else reply.stop_reason
     span.set_attribute("gen_ai.response.finish_reasons", [reason])
     _note_content(
-        span, "gen_ai.output.messages", lambda: [{**_message(reply), "finish_reason": reason}]
+        span,
+        "gen_ai.output.messages",
+        lambda: [{**_message(reply.message), "finish_reason": reason}],
     )
 
 

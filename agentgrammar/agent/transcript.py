@@ -4,8 +4,8 @@ The turn under way is part of it as far as it has got, with a result for each of
 exception is a call that awaits approval: it is *pending*, which is saved as a call with no result.
 """
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import count, groupby
+from collections.abc import Container, Iterable, Sequence
+from itertools import groupby
 
 from agentgrammar.agent.calls import TurnCalls
 from agentgrammar.errors import UserError
@@ -17,7 +17,7 @@ from agentgrammar.messages import (
     UserMessage,
     checked_messages,
 )
-from agentgrammar.protocols.reader import TurnReader
+from agentgrammar.turns import Turn
 
 
 class Transcript:
@@ -34,9 +34,8 @@ class Transcript:
         awaits_model = self._history and self._history[-1].role in ("user", "tool")
         if prompt is None and not (awaits_model or self.pending):
             raise UserError("a run needs a prompt, or a message_history that awaits the model")
-        self.call_ids = _unused_ids(self._history)
         self._added: list[Message] = [] if prompt is None else [UserMessage(prompt)]
-        self._reader: TurnReader | None = None
+        self._turn: Turn | None = None
         self._calls: TurnCalls | None = None
 
     def all_messages(self) -> list[Message]:
@@ -52,33 +51,26 @@ class Transcript:
             raise UserError(f"message_history awaits calls to {unknown}, which this agent lacks")
         return pending
 
-    def begin_turn(self, reader: TurnReader | None, calls: TurnCalls) -> None:
-        """With no `reader`, this is the rest of the turn whose calls were pending."""
-        self._reader, self._calls = reader, calls
+    def begin_turn(self, turn: Turn | None, calls: TurnCalls) -> None:
+        """With no `turn`, this is the rest of the turn whose calls were pending."""
+        self._turn, self._calls = turn, calls
 
     def end_turn(self) -> None:
         self._added += self._turn_messages(ended=True)
         self.drop_turn()
 
     def drop_turn(self) -> None:
-        self._reader = self._calls = None
+        self._turn = self._calls = None
 
     def add(self, message: Message) -> None:
         self._added.append(message)
 
     def _turn_messages(self, *, ended: bool = False) -> list[Message]:
         calls = self._calls.calls if self._calls else []
-        if ended or not self._reader:  # a resumed call that never started is still pending
+        if ended or not self._turn:  # a resumed call that never started is still pending
             calls = [call for call in calls if not call.is_untouched]
         results = [call.message() for call in calls]
-        return [self._reader.message(), *results] if self._reader else [*results]
-
-
-def _unused_ids(history: Sequence[Message]) -> Iterator[str]:
-    """Counted and not random, so that a seeded run repeats exactly, prompts included."""
-    replies = (message for message in history if isinstance(message, AssistantMessage))
-    taken = {call.tool_call_id for reply in replies for call in reply.tool_calls}
-    return (id_ for number in count(1) if (id_ := f"call_{number}") not in taken)
+        return [self._turn.message(), *results] if self._turn else [*results]
 
 
 def _pending_calls(history: Sequence[Message]) -> list[RecordedCall]:

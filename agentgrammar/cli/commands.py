@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from agentgrammar import models
-from agentgrammar.agent.agent import Agent, first_turn
+from agentgrammar.agent import Agent
 from agentgrammar.cli import keyboard
 from agentgrammar.cli.check import Notation, Source, check
 from agentgrammar.cli.conversation import Conversation, has_pending_calls
@@ -137,7 +137,7 @@ def _explain(
     with _reporting():
         agent, run_deps = load_agent(target), _load_deps(deps)
         with _serving(agent, model) as (runner, loaded):
-            turn = runner.run(first_turn(agent, prompt, deps=run_deps, model=loaded))
+            turn = runner.run(agent.prepare(prompt, deps=run_deps, model=loaded))
             explain(turn, Screen(sys.stdout), full=full)
 
 

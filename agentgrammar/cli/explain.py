@@ -2,17 +2,17 @@
 
 from typing import Final
 
-from agentgrammar.agent.preparation import PreparedTurn
 from agentgrammar.cli.screen import Screen
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.export import to_gbnf
+from agentgrammar.turns import Turn
 
 MAX_RULES: Final = 60
 MAX_RULE_LENGTH: Final = 400
 
 
-def explain(turn: PreparedTurn, screen: Screen, *, full: bool) -> None:
+def explain(turn: Turn, screen: Screen, *, full: bool) -> None:
     model = turn.model
     screen.entry("model", model.name or type(model).__name__, "cyan")
     screen.entry("dialect", model.dialect.name, "cyan")

@@ -56,8 +56,13 @@ class SpanReader:
     def can_stop(self) -> bool:
         return bool(self._call(Reader.can_stop))
 
+    @property
+    def position(self) -> int:
+        """How many bytes have been read, whether or not their spans are certain yet."""
+        return self._reported + len(self._held)
+
     def feed(self, data: bytes) -> list[SpanPiece]:
-        start = self._reported + len(self._held)
+        start = self.position
         allowed = self._call(Reader.read_text, data, start)
         end = self._call(Reader.bytes_read)
         self._held += data[: end - start]
@@ -81,7 +86,7 @@ class SpanReader:
                 return self._take_agreed()
             if token in vocabulary.stop_tokens and self.can_stop:
                 return []
-        raise UnexpectedText(self._reported + len(self._held), [])
+        raise UnexpectedText(self.position, [])
 
     def finish(self) -> list[SpanPiece]:
         """The rest of a complete output. Of one that was cut off, nothing more is certain."""

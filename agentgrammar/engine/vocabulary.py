@@ -85,10 +85,13 @@ class Vocabulary:
         table = read_tokenizer(tokenizer)
         if size is not None:
             table = table.without_added_tokens_from(_checked_id(size, "size"))
+        if stop_tokens is None and not (stop_tokens := find_stop_tokens(tokenizer)):
+            kind = type(tokenizer).__name__
+            raise UserError(f"this {kind} names no stop token; pass their ids as stop_tokens=")
         return cls(
             table.tokens,
             control_tokens=table.control_tokens,
-            stop_tokens=find_stop_tokens(tokenizer) if stop_tokens is None else stop_tokens,
+            stop_tokens=stop_tokens,
             size=size,
             encode=table.encode,
         )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from agentgrammar.grammar.nodes import HAS_LABELS, Grammar, Labelled, Text
+
 
 @dataclass(frozen=True, slots=True)
 class SpanStart:
@@ -21,3 +23,18 @@ class SpanEnd:
 
 
 SpanPiece = SpanStart | SpanText | SpanEnd
+
+
+def token_budgets(root: Grammar) -> dict[str, int]:
+    """The `max_tokens` of each labelled text that has one."""
+    budgets: dict[str, int] = {}
+    pending, seen = [root], set()
+    while pending:
+        node = pending.pop()
+        if node.traits & HAS_LABELS and node not in seen:
+            seen.add(node)
+            pending += node.children
+            match node:
+                case Labelled(label=label, body=Text(max_tokens=int(budget))):
+                    budgets[label] = budget
+    return budgets

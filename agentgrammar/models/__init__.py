@@ -1,4 +1,4 @@
-"""Models: back ends that take a conversation and a grammar, and report what was written.
+"""Models: back ends that take a prompt and a grammar, and yield tokens or text.
 
 Each is imported when it is first named, so torch and the native engine load only if they are used.
 """
@@ -7,12 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from agentgrammar.models.base import Model
+from agentgrammar.models.chunks import Chunk, Stop, TextChunk, TokenChunk
+from agentgrammar.models.prompts.chat import Prompt
+from agentgrammar.models.sampling import Sampling
 
 __all__ = [
+    "Chunk",
     "LlamaCppModel",
     "Model",
+    "Prompt",
     "SGLangModel",
+    "Sampling",
     "ScriptedModel",
+    "Stop",
+    "TextChunk",
+    "TokenChunk",
     "TransformersModel",
     "VLLMModel",
 ]

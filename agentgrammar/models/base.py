@@ -1,77 +1,74 @@
-"""What an agent needs from a model.
+"""The contract of a back end: a prompt and a grammar in, chunks of output out.
 
-A turn takes two calls: `encode` makes the prompt, and `generate` continues it under a grammar.
-Generation is pulled a step at a time, so a slow consumer slows the model and a departed one stops
-it. These two methods are for the agent, and are not yet a stable way to add a back end.
+A back end only decodes. `Model` itself writes the prompts, and `agentgrammar.turns` reads what
+comes back. Output is pulled, so a slow consumer slows the model and a departed one stops it.
 """
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from collections.abc import AsyncGenerator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from agentgrammar.dialects import Dialect
+from agentgrammar.dialects import Dialect, named_dialect
 from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar
-from agentgrammar.grammar.spans import SpanPiece
-from agentgrammar.messages import Message
-from agentgrammar.settings import ModelSettings
+from agentgrammar.models.chunks import Chunk
+from agentgrammar.models.prompts.chat import Chat, Prompt, Template
+from agentgrammar.models.sampling import Sampling, load_generation_config
 
-
-@dataclass(frozen=True, slots=True)
-class Chat:
-    """All that the model is to read for one turn."""
-
-    instructions: str
-    messages: Sequence[Message]
-    tools: Sequence[dict[str, Any]] = ()
-    """The `name`, `description` and `parameters` of each tool on offer."""
-    answer_format: str = ""
-    """The protocol and the answer's schema. It comes last in the system prompt."""
-    reminder: str = ""
-    """What follows tool results if the chat template has no place for them."""
-
-
-@dataclass(frozen=True, slots=True)
-class Prompt:
-    text: str
-    tokens: Sequence[int]
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """Some progress. The turn was cut off if generation ends with no `finished` step."""
-
-    pieces: Sequence[SpanPiece]
-    tokens: int
-    finished: bool = False
-    cuts: Sequence[str] = ()
-    """The labels of the texts that ended in this step because their token budgets were spent."""
-    input_tokens: int | None = None
-    """The prompt's length as a server counted it, which replaces `len(prompt.tokens)`."""
+if TYPE_CHECKING:
+    from agentgrammar.engine import Vocabulary
 
 
 class Model(ABC):
-    """A language model that can be held to a grammar. It serves any number of agents and runs."""
+    """A language model that can be held to a grammar. A subclass implements `generate`.
+
+    Args:
+        tokenizer: A transformers tokenizer with a chat template, which writes the prompts.
+        name: What traces call the model. By default, where the tokenizer came from.
+        dialect: By default it is detected from the chat template.
+        chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
+        generation_config: The defaults for sampling. By default, the `generation_config.json`
+            that lies beside the tokenizer.
+    """
 
     provider: ClassVar[str] = "agentgrammar"
     """What traces call the back end."""
+    vocabulary: "Vocabulary | None" = None
+    """Set by a back end that yields tokens, and left alone by one that yields text."""
 
-    def __init__(self, dialect: Dialect, name: str | None = None) -> None:
-        self.dialect = dialect
-        self.name = name
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        name: str | None = None,
+        dialect: str | Dialect | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        generation_config: Mapping[str, Any] | None = None,
+    ) -> None:
+        from agentgrammar.engine.native import core_library  # too heavy for `import agentgrammar`
+
+        chosen = None if dialect is None else named_dialect(dialect)
+        self.template = self._load_template(tokenizer, chosen, chat_template_kwargs)
+        self.dialect = self.template.dialect
+        source = getattr(tokenizer, "name_or_path", "")
+        self.name = name or source or None
+        self.generation_config = (
+            load_generation_config(source) if generation_config is None else generation_config
+        )
         self._closed = False
-
-    @abstractmethod
-    async def encode(self, chat: Chat) -> Prompt:
-        """The prompt for the assistant's next turn."""
+        core_library()  # compiled on a machine's first use, which shouldn't stall an event loop
 
     @abstractmethod
     def generate(
-        self, prompt: Prompt, grammar: Grammar, settings: ModelSettings, budget: int | None
-    ) -> AsyncGenerator[Step, None]:
-        """Write one turn, of no more than `budget` tokens whatever `settings` allow."""
+        self, prompt: Prompt, grammar: Grammar, sampling: Sampling
+    ) -> AsyncGenerator[Chunk, None]:
+        """Continue `prompt` under `grammar`, for at most `sampling.max_tokens`. `Stop` is last."""
+
+    async def encode(self, chat: Chat) -> Prompt:
+        """The prompt for the assistant's next turn."""
+        self._check_open()
+        return await asyncio.to_thread(self.template.encode, chat)
 
     def close(self) -> None:
         """Release what the model holds. A run that still uses it fails."""
@@ -97,6 +94,10 @@ class Model(ABC):
         if self._closed:
             raise UserError(f"this {type(self).__name__} has been closed")
 
+    @staticmethod
+    def _load_template(
+        tokenizer: Any, dialect: Dialect | None, options: Mapping[str, Any] | None
+    ) -> Template:
+        from agentgrammar.models.prompts.chat_template import ChatTemplate  # loads `tokenizers`
 
-def tightest(limit: int, *others: int | None) -> int:
-    return min([limit, *(other for other in others if other is not None)])
+        return ChatTemplate(tokenizer, dialect, options)

@@ -5,20 +5,22 @@ could have written, and it gives the same events.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+import sys
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Final
 
 from agentgrammar.checks import check_count
 from agentgrammar.dialects import Dialect, named_dialect
-from agentgrammar.engine.native import core_library
+from agentgrammar.engine.spans import SpanReader, UnexpectedText
 from agentgrammar.errors import ModelError
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.checks import checked_texts
-from agentgrammar.models.base import Chat, Model, Prompt, Step, tightest
-from agentgrammar.models.chat_template import ChatTemplate
-from agentgrammar.models.conversation import lay_out
-from agentgrammar.models.steps import ForbiddenText, StepReader
-from agentgrammar.settings import ModelSettings
+from agentgrammar.models.base import Model
+from agentgrammar.models.chunks import Chunk, Stop, TextChunk, forbidden_text
+from agentgrammar.models.prompts.chat import Chat, Prompt, Template
+from agentgrammar.models.prompts.layout import lay_out
+from agentgrammar.models.sampling import Sampling
 
 BYTES_PER_TOKEN: Final = 4
 """What counts as a token when there is no tokenizer."""
@@ -47,54 +49,73 @@ class ScriptedModel(Model):
         chunk_size: int | None = None,
     ) -> None:
         check_count("chunk_size", chunk_size, least=1)
-        chosen = None if dialect is None else named_dialect(dialect)
-        self._template = None if tokenizer is None else ChatTemplate(tokenizer, chosen)
-        fitted = self._template.dialect if self._template else chosen
-        super().__init__(fitted or named_dialect("hermes"))
+        # Only the run's own `max_tokens` cuts a script off.
+        config = {"max_new_tokens": sys.maxsize}
+        super().__init__(tokenizer, dialect=dialect, generation_config=config)
+        self.name = None
         self._turns = checked_texts(turns, "ScriptedModel()")
         self._chunk_size = chunk_size
-        core_library()  # compiled on a machine's first use, which shouldn't stall an event loop
         self.prompts: list[str] = []
         """The prompt of each turn so far."""
 
     async def encode(self, chat: Chat) -> Prompt:
         self._check_open()
-        if self._template:
-            return self._template.encode(chat)
-        messages, _ = lay_out(chat, self.dialect, shield=str)
-        text = "".join(f"[{message['role']}]\n{message['content']}\n" for message in messages)
-        return Prompt(text, range(self._count(text)))
+        return self.template.encode(chat)  # with no thread, so that runs take turns in a set order
 
     async def generate(
-        self, prompt: Prompt, grammar: Grammar, settings: ModelSettings, budget: int | None
-    ) -> AsyncGenerator[Step, None]:
+        self, prompt: Prompt, grammar: Grammar, sampling: Sampling
+    ) -> AsyncGenerator[Chunk, None]:
         self.prompts.append(prompt.text)
         number = len(self.prompts)
         if number > len(self._turns):
             raise ModelError(f"turn {number} was asked for, but the script has {len(self._turns)}")
         script = self._turns[number - 1].encode()
-        needed = self._count(self._turns[number - 1])
-        tokens = tightest(needed, settings.max_tokens, budget)
+        needed = self.template.count(self._turns[number - 1])
+        tokens = min(needed, sampling.max_tokens)
         data = script if tokens == needed else script[: len(script) * tokens // needed]
 
-        reader = StepReader(grammar, count=self._count, subject=f"turn {number}")
+        allowed = _allowed_length(grammar, data)
         size = self._chunk_size or max(len(data), 1)
         counted = 0
-        for start in range(0, len(data), size):
+        for start in range(0, allowed, size):
             await asyncio.sleep(0)  # as a real model does, let tools and cancellation in
             self._check_open()
-            written = tokens * min(start + size, len(data)) // len(data)
-            try:
-                step = reader.text(data[start : start + size], written - counted)
-            except ForbiddenText as error:
-                yield error.step
-                raise
-            yield step
+            end = min(start + size, allowed)
+            written = tokens * end // len(data)
+            yield TextChunk(data[start:end], written - counted)
             counted = written
-        if tokens == needed:
-            yield reader.finish()
+        if allowed < len(data):
+            raise forbidden_text(f"turn {number}", data, allowed)
+        yield Stop("stop" if tokens == needed else "length")
 
-    def _count(self, text: str) -> int:
-        if self._template:
-            return self._template.encoder.count(text)
+    @staticmethod
+    def _load_template(
+        tokenizer: Any, dialect: Dialect | None, options: Mapping[str, Any] | None
+    ) -> Template:
+        if tokenizer is None:
+            return _PlainTemplate(dialect or named_dialect("hermes"))
+        return Model._load_template(tokenizer, dialect, options)
+
+
+@dataclass
+class _PlainTemplate:
+    """Stands in for a tokenizer and its chat template."""
+
+    dialect: Dialect
+
+    def encode(self, chat: Chat) -> Prompt:
+        messages, _ = lay_out(chat, self.dialect, shield=str)
+        text = "".join(f"[{message['role']}]\n{message['content']}\n" for message in messages)
+        return Prompt(text, range(self.count(text)))
+
+    def count(self, text: str) -> int:
         return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def _allowed_length(grammar: Grammar, data: bytes) -> int:
+    """How much of `data` a real model's mask would have let through."""
+    try:
+        SpanReader(grammar).feed(data)
+    except UnexpectedText as error:
+        return error.offset
+    return len(data)

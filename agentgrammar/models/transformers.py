@@ -15,12 +15,13 @@ from weakref import WeakValueDictionary
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from agentgrammar.checks import check_count
-from agentgrammar.dialects import Dialect, named_dialect
+from agentgrammar.dialects import Dialect
 from agentgrammar.engine import Engine, Vocabulary
+from agentgrammar.engine.tokenizers import find_stop_tokens
 from agentgrammar.errors import ModelError, UserError
 from agentgrammar.grammar import Grammar
-from agentgrammar.models.base import Chat, Model, Prompt, Step, tightest
-from agentgrammar.models.chat_template import ChatTemplate
+from agentgrammar.models.base import Model
+from agentgrammar.models.chunks import Chunk
 from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.loading import load_model, load_tokenizer
@@ -28,7 +29,8 @@ from agentgrammar.models.local.network import network_for
 from agentgrammar.models.local.sampling import Sampler
 from agentgrammar.models.local.scheduler import Scheduler
 from agentgrammar.models.local.timings import Timings
-from agentgrammar.settings import DEFAULT_MAX_TOKENS, ModelSettings
+from agentgrammar.models.prompts.chat import Chat, Prompt
+from agentgrammar.models.sampling import Sampling
 
 _DEFAULT_BATCH_SIZE: Final = 16
 _DEFAULT_KV_CACHE_BYTES: Final = 2**30
@@ -61,30 +63,35 @@ class TransformersModel(Model):
         **from_pretrained_options: Any,
     ) -> None:
         _check_sizes(max_batch_size, kv_cache_bytes)
-        chosen = None if dialect is None else named_dialect(dialect)
         if not isinstance(model, str | os.PathLike):
             _check_loaded(model, tokenizer, from_pretrained_options)
         elif tokenizer is None:
             tokenizer = load_tokenizer(os.fspath(model), from_pretrained_options)
         # Before the weights, so that a model that can't chat isn't downloaded first.
-        self._template = ChatTemplate(tokenizer, chosen, chat_template_kwargs)
+        super().__init__(
+            tokenizer,
+            dialect=dialect,
+            chat_template_kwargs=chat_template_kwargs,
+            generation_config={},
+        )
         loaded: Any = model
         if isinstance(model, str | os.PathLike):
             loaded = load_model(os.fspath(model), from_pretrained_options)
-        super().__init__(self._template.dialect, loaded.name_or_path or None)
+        self.name = loaded.name_or_path or None
+        self.generation_config = vars(loaded.generation_config)
 
         config = loaded.config.get_text_config()
-        self._generation_config = loaded.generation_config
         self._context_length: int | None = getattr(config, "max_position_embeddings", None)
-        stop_tokens = _stop_tokens(tokenizer, loaded.config, config, self._generation_config)
-        self.engine = Engine(
-            Vocabulary.from_tokenizer(tokenizer, size=config.vocab_size, stop_tokens=stop_tokens)
+        stops = find_stop_tokens(tokenizer, loaded.config.to_dict(), self.generation_config)
+        self.vocabulary = Vocabulary.from_tokenizer(
+            tokenizer, size=config.vocab_size, stop_tokens=stops or None
         )
+        self.engine = Engine(self.vocabulary)
         batcher = Batcher(network_for(loaded), self.engine, kv_cache_bytes)
         self._timings = batcher.timings
         self._scheduler = Scheduler(batcher, max_batch_size)
         self._encoder = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-prompts")
-        self._lines = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+        self._queues = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
 
     def timings(self) -> Timings:
         """The time spent so far in the engine and in the model, and the work done in it."""
@@ -92,9 +99,9 @@ class TransformersModel(Model):
 
     async def encode(self, chat: Chat) -> Prompt:
         loop = asyncio.get_running_loop()
-        # A crowd of runs waits here, before it has prompts to hold. Each loop has a line of its
-        # own, since one loop may be blocked on a run in another.
-        async with self._lines.setdefault(loop, asyncio.Lock()):
+        # Runs queue here while the batch is full, so that they hold no prompts as they wait. Each
+        # event loop has its own queue, since one loop may be blocked on a run in another.
+        async with self._queues.setdefault(loop, asyncio.Lock()):
             self._check_open()
             prompt = await loop.run_in_executor(self._encoder, self._encode_when_needed, chat)
         if self._context_length and len(prompt.tokens) >= self._context_length:
@@ -105,17 +112,16 @@ class TransformersModel(Model):
         return prompt
 
     def generate(
-        self, prompt: Prompt, grammar: Grammar, settings: ModelSettings, budget: int | None
-    ) -> AsyncGenerator[Step, None]:
-        wanted = settings.max_tokens or self._generation_config.max_new_tokens or DEFAULT_MAX_TOKENS
-        room = self._context_length and self._context_length - len(prompt.tokens)
-        limit = tightest(wanted, room, budget)
+        self, prompt: Prompt, grammar: Grammar, sampling: Sampling
+    ) -> AsyncGenerator[Chunk, None]:
+        limit = sampling.max_tokens
+        if self._context_length:
+            limit = min(limit, self._context_length - len(prompt.tokens))
 
         def start() -> Decoding:
-            sampler = Sampler(settings, self._generation_config)
-            return Decoding(self.engine, prompt.tokens, grammar, sampler, limit)
+            return Decoding(self.engine, prompt.tokens, grammar, Sampler(sampling), limit)
 
-        return self._scheduler.steps(start)
+        return self._scheduler.chunks(start)
 
     def close(self) -> None:
         """Ends the model's threads after the step under way, and lets go of the weights."""
@@ -127,7 +133,7 @@ class TransformersModel(Model):
 
     def _encode_when_needed(self, chat: Chat) -> Prompt:
         self._scheduler.wait_for_room()
-        return self._template.encode(chat)
+        return self.template.encode(chat)
 
 
 def _check_sizes(max_batch_size: int | None, kv_cache_bytes: int | None) -> None:
@@ -149,12 +155,3 @@ def _check_loaded(model: object, tokenizer: object, options: Mapping[str, Any]) 
         raise UserError("a model that is already loaded needs its tokenizer=")
     if options:
         raise UserError(f"{', '.join(options)} can't apply to a model that is already loaded")
-
-
-def _stop_tokens(*sources: object) -> set[int] | None:
-    """Every id that any of `sources` stops at. They often disagree, and each may be right."""
-    ids: set[int] = set()
-    for source in sources:
-        named = getattr(source, "eos_token_id", None)
-        ids.update([named] if isinstance(named, int) else named or ())
-    return ids or None

@@ -6,8 +6,9 @@ complete value might still go on, as a number might.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Final, Self
 
@@ -16,18 +17,24 @@ from pydantic_core import SchemaError
 
 from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar, choice
+from agentgrammar.grammar.schema.cases import (
+    ArrayCase,
+    NumberCase,
+    ObjectCase,
+    StringCase,
+    WordCase,
+)
+from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.tools.choices import Choices, TurnChoices
+from agentgrammar.tools.json_type import JsonType
+from agentgrammar.tools.raw_schemas import RawJson
 from agentgrammar.tools.schemas import TypedJson
 
-_NUMBER_OPENERS: Final = tuple("-0123456789")
-_JSON_OPENERS: Final = {
-    "object": ("{",),
-    "array": ("[",),
-    "string": ('"',),
-    "integer": _NUMBER_OPENERS,
-    "number": _NUMBER_OPENERS,
-    "boolean": ("true", "false"),
-    "null": ("null",),
+_JSON_OPENERS: Final[dict[type, tuple[str, ...]]] = {
+    ObjectCase: ("{",),
+    ArrayCase: ("[",),
+    StringCase: ('"',),
+    NumberCase: tuple("-0123456789"),
 }
 
 
@@ -86,12 +93,13 @@ class Words:
         return self.members.get(text, text)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Json:
-    typed: TypedJson
+    typed: JsonType
 
     async def for_turn(self, choices: TurnChoices) -> Self:
-        return replace(self, typed=await self.typed.for_turn(choices))
+        typed = await self.typed.for_turn(choices)
+        return self if typed is self.typed else replace(self, typed=typed)
 
     @property
     def grammar(self) -> Grammar:
@@ -101,10 +109,12 @@ class Json:
     def hint(self) -> str:
         return f"JSON that fits this schema:\n{json.dumps(self.typed.schema, ensure_ascii=False)}"
 
-    @property
+    @cached_property
     def openers(self) -> tuple[str, ...]:
-        schema = self.typed.schema
-        return tuple(sorted(set(_first_characters(schema, dict(schema.get("$defs", {}))))))
+        found: set[str] = set()
+        for case in Normaliser(self.typed.schema).root.cases:
+            found.update(case.values if isinstance(case, WordCase) else _JSON_OPENERS[type(case)])
+        return tuple(sorted(found))
 
     @property
     def is_open_ended(self) -> bool:
@@ -125,22 +135,12 @@ def json_content(type_: Any, culprit: str) -> Json:
         raise UserError(f"{culprit} is {type_!r}, which Pydantic can't read from JSON") from error
 
 
-def answer_content(output_type: Any) -> AnyText | Json:
-    return AnyText(None) if output_type is str else json_content(output_type, "output_type")
+def answer_content(answer: Any, *, lenient: bool = False) -> AnyText | Json:
+    """`answer` is a type or a raw JSON Schema."""
+    if isinstance(answer, Mapping):
+        return Json(RawJson(answer, lenient=lenient))
+    return AnyText(None) if answer is str else json_content(answer, "output_type")
 
 
 def brief(max_tokens: int | None) -> str:
     return "" if max_tokens is None else f", in at most {max_tokens} tokens"
-
-
-def _first_characters(schema: Mapping[str, Any], unvisited: dict[str, Any]) -> Iterator[str]:
-    if "$ref" in schema:
-        if (target := unvisited.pop(schema["$ref"].rpartition("/")[2], None)) is not None:
-            yield from _first_characters(target, unvisited)
-    elif options := schema.get("anyOf") or schema.get("oneOf"):
-        for option in options:
-            yield from _first_characters(option, unvisited)
-    else:
-        types = schema.get("type", _JSON_OPENERS)
-        for name in [types] if isinstance(types, str) else types:
-            yield from _JSON_OPENERS[name]

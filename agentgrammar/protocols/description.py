@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from textwrap import indent
 from typing import assert_never
 
-from agentgrammar.protocols.calls import TurnSyntax
+from agentgrammar.protocols.calls import DialectSyntax
 from agentgrammar.protocols.contents import AnyText, Content, Json, brief
 from agentgrammar.protocols.parts import (
     Calls,
@@ -24,7 +24,7 @@ from agentgrammar.protocols.parts import (
 )
 
 
-def describe(root: Group, contents: Mapping[Part, Content], syntax: TurnSyntax) -> str:
+def describe(root: Group, contents: Mapping[Part, Content], syntax: DialectSyntax) -> str:
     """`contents` are this turn's."""
     # A model that thinks of its own accord knows its markers, which may be control tokens.
     thinking = "" if syntax.thinks else " between {} and {}".format(*syntax.thinking_markers)

@@ -27,7 +27,7 @@ from agentgrammar.protocols.parts import (
     Thinking,
 )
 from agentgrammar.protocols.plain import OUTPUT, PLAIN, PROSE
-from agentgrammar.protocols.reader import TurnReader, Written
+from agentgrammar.protocols.reader import EventReader, Written
 from agentgrammar.protocols.ready_made import Plain
 from agentgrammar.tools.invocation import failure
 from agentgrammar.tools.schemas import describe_errors
@@ -43,7 +43,7 @@ class Reading:
 
 
 def read_turn(
-    reader: TurnReader, contents: Mapping[Part, Content], valid: Sequence[ToolCall]
+    reader: EventReader, contents: Mapping[Part, Content], valid: Sequence[ToolCall]
 ) -> Reading:
     """`valid` are those of the turn's calls that passed validation."""
     assembly = _Assembly(contents, valid)
@@ -60,7 +60,7 @@ class _Assembly:
         self.objections: list[str] = []
         self.answer: Answer | None = None
 
-    def plain(self, reader: TurnReader) -> Plain:
+    def plain(self, reader: EventReader) -> Plain:
         written = {child.part: child for child in reader.root.children}
         if OUTPUT in written and not reader.calls:
             self.value(written[OUTPUT])

@@ -1,16 +1,16 @@
-"""What the run lets one turn do, whatever its protocol would allow."""
+"""What a request lets one turn do, whatever its protocol would allow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentgrammar.tools import Tool
+from agentgrammar.tools import ToolSpec
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    tools: Sequence[Tool] = ()
+    tools: Sequence[ToolSpec] = ()
     max_calls: int = 0
     must_call: bool = False
     must_answer: bool = False
-    is_retake: bool = False
-    """Whether it replaces a turn that had neither a call nor an answer."""
+    allows_prose: bool = True
+    """Whether a `Plain` turn with a typed answer may have prose."""

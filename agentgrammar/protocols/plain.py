@@ -39,7 +39,7 @@ def _action(materials: Materials, offer: Offer) -> Grammar:
     if isinstance(content, AnyText):
         return syntax.prose_and_calls(labels[OUTPUT], offer.max_calls)
     answer = syntax.answer(sequence(syntax.gap, Labelled(labels[OUTPUT], content.grammar)))
-    if offer.is_retake or not offer.tools:
+    if not (offer.allows_prose and offer.tools):
         return one_of(answer, syntax.calls(1, offer.max_calls))
     # A bracket marks the answer wherever it is. Prose needs digits, hyphens and quotes.
     brackets = [opener for opener in content.openers if opener in ("{", "[")]

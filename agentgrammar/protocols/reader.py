@@ -7,7 +7,7 @@ its own it is a marker and goes unreported, and so do the newlines that frame un
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from agentgrammar.events import Event, OutputDelta, SectionDelta, TextDelta, ThinkingDelta
+from agentgrammar.events import OutputDelta, Progress, SectionDelta, TextDelta, ThinkingDelta
 from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
 from agentgrammar.messages import AssistantMessage, RecordedCall
 from agentgrammar.protocols.calls import CALLS, CallReader
@@ -36,7 +36,7 @@ class Written:
             yield from child.walk()
 
 
-class TurnReader:
+class EventReader:
     """Reads one turn of the protocol `root`, whose `parts` are given by their labels.
 
     If it is `padded`, its two ends count as markers.
@@ -67,7 +67,7 @@ class TurnReader:
         thinking = "\n\n".join(filter(None, thoughts))
         return AssistantMessage(_visible(self.root), tuple(self.calls), thinking)
 
-    def read(self, piece: SpanPiece) -> Event | RecordedCall | None:
+    def read(self, piece: SpanPiece) -> Progress | RecordedCall | None:
         """What `piece` adds to the turn: an event, a complete call, or nothing."""
         match piece:
             case SpanStart(label) | SpanEnd(label) if label == CALLS:
@@ -87,7 +87,7 @@ class TurnReader:
                 return self._text(text)
         return None
 
-    def _text(self, text: str) -> Event | None:
+    def _text(self, text: str) -> Progress | None:
         written = self._open[-1]
         if not isinstance(written.part, Thinking | Prose | Section | Output):
             self._after_marker = True
@@ -99,7 +99,7 @@ class TurnReader:
         kept = "\n" * held + body if body else ""
         return self._delta(kept.lstrip("\n") if self._at_frame() else kept)
 
-    def _close(self) -> Event | None:
+    def _close(self) -> Progress | None:
         written, event = self._open[-1], None
         is_last = isinstance(written.part, Output) and not (self.calls or self._padded)
         if is_last and not self._at_frame():
@@ -121,7 +121,7 @@ class TurnReader:
     def _is_free(self, part: Part) -> bool:
         return isinstance(self._contents.get(part), AnyText | None)
 
-    def _delta(self, text: str) -> Event | None:
+    def _delta(self, text: str) -> Progress | None:
         if not text:
             return None
         part, chunks = self._open[-1].part, self._open[-1].chunks

@@ -12,7 +12,7 @@ from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Labelled, Marker, Text
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts, acts_of, left_after
-from agentgrammar.protocols.calls import TurnSyntax
+from agentgrammar.protocols.calls import DialectSyntax
 from agentgrammar.protocols.contents import AnyText, Content, Pattern
 from agentgrammar.protocols.parts import (
     Calls,
@@ -36,7 +36,7 @@ _NEWLINE: Final = repeat("\n", max=1)
 class Materials:
     """What a turn's grammar is made from."""
 
-    syntax: TurnSyntax
+    syntax: DialectSyntax
     labels: Mapping[Part, str]
     contents: Mapping[Part, Content]
     """Those of each section and of the answer, with this turn's `Choices`."""

@@ -4,9 +4,7 @@ A tool stands in for its function: it can still be called, and on a class it bin
 """
 
 import copy
-import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, Concatenate, Generic, NamedTuple, Self, overload
@@ -15,11 +13,12 @@ from typing_extensions import ParamSpec, TypeVar
 
 from agentgrammar.checks import check_count, check_number
 from agentgrammar.context import RunContext
-from agentgrammar.errors import UnsupportedSchemaError, UserError
-from agentgrammar.tools.choices import EmptyChoices, TurnChoices
+from agentgrammar.errors import UserError
+from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.introspection import introspect, layers_of
 from agentgrammar.tools.invocation import evaluate
 from agentgrammar.tools.parameters import Parameters, RawParameters, TypedParameters
+from agentgrammar.tools.spec import ToolSpec, check_identity, naming, spec_for_turn
 
 P = ParamSpec("P", default=...)
 Rest = ParamSpec("Rest")
@@ -27,8 +26,6 @@ R = TypeVar("R", default=Any)
 
 Enabled = bool | Callable[[RunContext[Any]], bool | Awaitable[bool]]
 
-# Dialects write a name as it is, so it can't hold their quotes, brackets or spaces.
-_NAME = re.compile(r"[\w.:/-]+")
 _OPTIONS = ("name", "description", "timeout", "retries", "requires_approval", "enabled")
 
 
@@ -59,10 +56,7 @@ class Tool(Generic[P, R]):
         requires_approval: bool = False,
         enabled: Enabled = True,
     ) -> None:
-        if not is_tool_name(name):
-            raise UserError("its name may hold only letters, digits and _ . : / -; pass name=")
-        if not isinstance(description, str):
-            raise UserError(f"its description must be a string, not {description!r}")
+        check_identity(name, description)
         if not isinstance(enabled, bool) and not callable(enabled):
             raise UserError(f"enabled must be a bool or a function of RunContext, not {enabled!r}")
         if not isinstance(requires_approval, bool):
@@ -112,6 +106,11 @@ class Tool(Generic[P, R]):
     def parameters(self) -> dict[str, Any]:
         """The JSON Schema of the arguments, as the model is shown it."""
         return copy.deepcopy(self._parameters.schema)
+
+    @property
+    def spec(self) -> ToolSpec:
+        """The tool without its function, for a turn. Its arguments are validated the same way."""
+        return ToolSpec._of(self.name, self.description, self._parameters)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -223,27 +222,11 @@ def as_tool(candidate: Callable[..., Any]) -> Tool:
     return declared
 
 
-async def for_turn(tool: Tool, choices: TurnChoices) -> Tool | None:
-    """`tool` held to this turn's `Choices`, or `None` if it is disabled."""
-    if not await evaluate(tool.enabled, choices.context, f"enabled= of tool {tool.name!r}"):
-        return None
-    with naming(tool.name):
-        try:
-            parameters = await tool._parameters.for_turn(choices)
-        except EmptyChoices:
-            return None
-    if parameters is not tool._parameters:
-        tool = copy.copy(tool)
-        tool._parameters = parameters
-    return tool
-
-
-def is_tool_name(name: object) -> bool:
-    return isinstance(name, str) and _NAME.fullmatch(name) is not None
-
-
-def parameters_of(tool: Tool) -> Parameters:
-    return tool._parameters
+async def offered_spec(tool: Tool, choices: TurnChoices) -> ToolSpec | None:
+    """What a turn offers of `tool`: its spec with this turn's `Choices`, unless it is disabled."""
+    if await evaluate(tool.enabled, choices.context, f"enabled= of tool {tool.name!r}"):
+        return await spec_for_turn(tool.spec, choices)
+    return None
 
 
 def bind(tool: Tool, args: Any, context: RunContext[Any]) -> Callable[[], Any]:
@@ -252,16 +235,3 @@ def bind(tool: Tool, args: Any, context: RunContext[Any]) -> Callable[[], Any]:
     if tool._binding.takes_context:
         positional.insert(0, context)
     return partial(tool.function, *positional, **keywords)
-
-
-@contextmanager
-def naming(name: str, origin: str = "") -> Iterator[None]:
-    """Adds the tool's name to the errors in its declaration."""
-    try:
-        yield
-    except UnsupportedSchemaError as error:
-        raise UnsupportedSchemaError(
-            f"{error.reason} (in tool {name!r}{origin})", error.path
-        ) from None
-    except UserError as error:
-        raise type(error)(f"tool {name!r}{origin}: {error}") from error.__cause__

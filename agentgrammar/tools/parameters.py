@@ -1,13 +1,12 @@
-"""A tool's parameters: their schema and grammar, and the way from JSON back to a Python call.
+"""A tool's parameters, and the way from validated arguments to a call of its function.
 
 `TypedParameters` come from a signature, and Pydantic validates them. `RawParameters` come from a
-JSON Schema that nothing checks afterwards, so their grammar must enforce all of it.
+JSON Schema.
 """
 
-import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Protocol, Self
+from typing import Annotated, Any
 
 import pydantic_core
 from pydantic import (
@@ -21,10 +20,10 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from agentgrammar.errors import GrammarError, LimitError, ModelRetry, UserError
-from agentgrammar.grammar import Grammar, json_schema
 from agentgrammar.tools.arguments import arguments_class
-from agentgrammar.tools.choices import Choices, TurnChoices
+from agentgrammar.tools.choices import Choices
 from agentgrammar.tools.introspection import Introspection
+from agentgrammar.tools.raw_schemas import RawJson, object_schema
 from agentgrammar.tools.schemas import TypedJson
 
 _DECLARATION_ERRORS = (
@@ -37,26 +36,6 @@ _DECLARATION_ERRORS = (
 )
 
 
-class Parameters(Protocol):
-    schema: dict[str, Any]
-    """What a prompt shows, with `Choices` shortened."""
-    full_schema: dict[str, Any]
-    """What a grammar enforces, in any encoding."""
-    grammar: Grammar
-    """That of `full_schema`, as JSON."""
-    lenient: bool
-    """Whether `validate` checks the whole schema, and not only what `grammar` leaves out."""
-
-    async def for_turn(self, choices: TurnChoices) -> Self:
-        """These parameters with this turn's values. Raises `EmptyChoices` if one has none."""
-
-    def validate(self, text: str) -> Any:
-        """The arguments that `text` spells. Raises `ModelRetry` with what is wrong with them."""
-
-    def unpack(self, args: Any) -> tuple[list[Any], dict[str, Any]]:
-        """Validated arguments as the positional and the keyword arguments of a call."""
-
-
 class TypedParameters(TypedJson):
     def __init__(self, function: Introspection) -> None:
         self._parameters = function.parameters
@@ -67,6 +46,7 @@ class TypedParameters(TypedJson):
             raise self._blame(function, error) from error
 
     def unpack(self, args: Any) -> tuple[list[Any], dict[str, Any]]:
+        """Validated arguments as the positional and the keyword arguments of a call."""
         positional, keywords = [], {}
         for parameter in self._parameters:
             value = getattr(args, self._field_names[parameter.name])
@@ -150,35 +130,30 @@ def _field_names(names: list[str]) -> dict[str, str]:
     return fields
 
 
-class RawParameters:
-    lenient = False
-
+class RawParameters(RawJson):
     def __init__(
         self, schema: Mapping[str, Any], function: Callable[..., Any], *, lenient: bool = False
     ) -> None:
-        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
-            raise UserError("its parameters must be a JSON Schema of the type 'object'")
         if not callable(function):
             raise UserError(f"its function must be callable, not {type(function).__name__}")
-        self.schema = self.full_schema = {"type": "object", **copy.deepcopy(dict(schema))}
-        self.grammar = json_schema(self.schema, lenient=lenient)
+        super().__init__(object_schema(schema), lenient=lenient)
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except ValueError:  # some builtins have none
             self._signature = None
 
-    async def for_turn(self, choices: TurnChoices) -> Self:
-        return self
-
     def validate(self, text: str) -> Any:
+        args = super().validate(text)
         try:
-            args = pydantic_core.from_json(text)
             # A schema allows undeclared keys unless it says otherwise. The function may not.
             if self._signature:
                 self._signature.bind(**args)
-        except (TypeError, ValueError) as error:
+        except TypeError as error:
             raise ModelRetry(f"Validation failed:\n- {error}") from error
         return args
 
     def unpack(self, args: Any) -> tuple[list[Any], dict[str, Any]]:
         return [], args
+
+
+Parameters = TypedParameters | RawParameters

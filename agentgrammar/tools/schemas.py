@@ -22,14 +22,15 @@ from agentgrammar.tools.choices import (
     in_force,
     placeholders,
 )
+from agentgrammar.tools.json_type import JsonType
 
 MAX_REPORTED_ERRORS: Final = 10
 
 
-class TypedJson:
+class TypedJson(JsonType):
     """The JSON form of one type. Computed `Choices` in it allow any string until `for_turn`."""
 
-    lenient = True
+    validates_all = True
 
     def __init__(self, type_: Any) -> None:
         self._adapter = TypeAdapter[Any](type_)
@@ -41,19 +42,19 @@ class TypedJson:
         self._fill([a if a and a.values else None for a in map(fixed_values, self.choices)])
 
     async def for_turn(self, choices: TurnChoices) -> Self:
-        """Held to this turn's values, or `EmptyChoices`. The same object until they change."""
+        """It is the same object until the values change."""
         allowed: list[Allowed | None] = [await choices.allowed(one) for one in self.choices]
         for known in (self, self._latest):
             if known and _values(known._allowed) == _values(allowed):
                 return known
         resolved = copy.copy(self)
         resolved._latest = None  # or each turn's values would keep all earlier ones alive
+        vars(resolved).pop("digest", None)
         resolved._fill(allowed)
         self._latest = resolved
         return resolved
 
     def validate(self, text: str) -> Any:
-        """The value that `text` spells. Raises `ModelRetry` with what is wrong with it."""
         allowed = {c: a for c, a in zip(self.choices, self._allowed, strict=True) if a}
         try:
             with in_force(allowed):
@@ -63,8 +64,8 @@ class TypedJson:
 
     def _fill(self, allowed: list[Allowed | None]) -> None:
         self._allowed = allowed
-        self.schema: dict[str, Any] = filled(self._shown, allowed, shorten=True)
-        self.full_schema: dict[str, Any] = filled(self._closed, allowed, shorten=False)
+        self.schema = filled(self._shown, allowed, shorten=True)
+        self.full_schema = filled(self._closed, allowed, shorten=False)
         self.grammar = json_schema(self.full_schema, lenient=True)
 
 

@@ -6,11 +6,12 @@ until the run ends, and asks it before each turn.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from agentgrammar.errors import UserError
 from agentgrammar.tools.choices import TurnChoices
-from agentgrammar.tools.declaration import Tool, as_tool, for_turn
+from agentgrammar.tools.declaration import Tool, as_tool, offered_spec
+from agentgrammar.tools.spec import ToolSpec
 
 
 class ToolsetSession(Protocol):
@@ -30,6 +31,12 @@ class Toolset(ABC):
 
 
 ToolSource = Callable[..., Any] | Toolset
+
+
+class EnabledTool(NamedTuple):
+    tool: Tool
+    spec: ToolSpec
+    """With this turn's `Choices`."""
 
 
 class Toolbox:
@@ -58,10 +65,10 @@ class OpenToolbox:
             tools += await session.tools()
         return _by_name(tools)
 
-    async def offer(self, choices: TurnChoices) -> dict[str, Tool]:
-        """The enabled tools, each held to this turn's `Choices`."""
-        resolved = [await for_turn(tool, choices) for tool in (await self.all()).values()]
-        return {tool.name: tool for tool in resolved if tool}
+    async def enabled(self, choices: TurnChoices) -> dict[str, EnabledTool]:
+        tools = (await self.all()).values()
+        pairs = [(tool, await offered_spec(tool, choices)) for tool in tools]
+        return {tool.name: EnabledTool(tool, spec) for tool, spec in pairs if spec}
 
     async def aclose(self) -> None:
         if self._sessions:

@@ -9,8 +9,8 @@ from agentgrammar.dialects import Dialect
 from agentgrammar.grammar import Grammar, json_schema, text
 from agentgrammar.grammar.schema.layout import Whitespace
 from agentgrammar.messages import UserMessage
-from agentgrammar.models.base import Chat
-from agentgrammar.protocols.calls import TurnSyntax
+from agentgrammar.models.prompts.chat import Chat
+from agentgrammar.protocols.calls import DialectSyntax
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS
 from agentgrammar.tools.declaration import parameters_of
 from benchmarks.data import Row
@@ -71,7 +71,7 @@ class Arm:
                 whitespace=self.constraint.whitespace,
                 any_order=self.constraint.any_order,
             )
-        syntax = TurnSyntax(dialect, tools)
+        syntax = DialectSyntax(dialect, tools)
         if self.constraint.required:
             return syntax.calls(1, DEFAULT_MAX_PARALLEL_CALLS)
         return syntax.prose_and_calls("prose", DEFAULT_MAX_PARALLEL_CALLS)

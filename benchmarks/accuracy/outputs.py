@@ -17,7 +17,7 @@ from transformers import PreTrainedTokenizerBase
 from agentgrammar import ModelSettings
 from agentgrammar.grammar.spans import SpanText
 from agentgrammar.models import Model
-from agentgrammar.models.chat_template import ChatTemplate
+from agentgrammar.models.prompts.chat_template import ChatTemplate
 from benchmarks.accuracy.arms import Arm
 from benchmarks.data import Row
 

@@ -11,8 +11,8 @@ import torch
 from agentgrammar.grammar import json_schema, text
 from agentgrammar.messages import AssistantMessage, UserMessage
 from agentgrammar.models import TransformersModel
-from agentgrammar.models.base import Chat, Prompt
-from benchmarks.runtime.subject import Figure, Subject, speedup, timed_steps, words
+from agentgrammar.models.prompts.chat import Chat, Prompt
+from benchmarks.runtime.subject import Figure, Subject, speedup, timed_tokens, words
 
 _LONG_STRING: Final = json_schema({"type": "string", "minLength": 5000})
 """It needs a mask at every step, forces only its first quote, and can't end early."""
@@ -32,8 +32,8 @@ async def step(subject: Subject) -> Figure:
     with subject.model() as model:
         for seed in range(4):
             prompt, times = await _story(model, seed), []
-            steps = await timed_steps(model, prompt, _LONG_STRING, 17)
-            ours += (later - earlier for (earlier, _), (later, _) in pairwise(steps[1:]))
+            arrivals = await timed_tokens(model, prompt, _LONG_STRING, 17)
+            ours += (later - earlier for earlier, later in pairwise(arrivals[1:]))
             subject.generate(
                 prompt, min_new_tokens=16, max_new_tokens=16, logits_processor=[note_time]
             )
@@ -44,7 +44,7 @@ async def step(subject: Subject) -> Figure:
 async def second_turn(subject: Subject) -> Figure:
     async def first_token(model: TransformersModel, chat: Chat) -> float:
         began = perf_counter()
-        await timed_steps(model, await model.encode(chat), text(), 1)
+        await timed_tokens(model, await model.encode(chat), text(), 1)
         return perf_counter() - began
 
     ours, theirs = [], []
@@ -64,7 +64,7 @@ async def second_turn(subject: Subject) -> Figure:
 async def eight_runs(subject: Subject) -> Figure:
     async def seconds(*prompts: Prompt) -> float:
         began = perf_counter()
-        await asyncio.gather(*(timed_steps(model, each, _LONG_STRING, 32) for each in prompts))
+        await asyncio.gather(*(timed_tokens(model, each, _LONG_STRING, 32) for each in prompts))
         return perf_counter() - began
 
     together, in_turn = [], []

@@ -7,10 +7,8 @@ from typing import Any
 
 import torch
 
-from agentgrammar import ModelSettings
 from agentgrammar.grammar import Grammar
-from agentgrammar.models import TransformersModel
-from agentgrammar.models.base import Prompt, Step
+from agentgrammar.models import Prompt, Sampling, TokenChunk, TransformersModel
 from agentgrammar.models.local.loading import load_model, load_tokenizer
 
 _WORDS = ("river", "stone", "market", "winter", "lamp", "garden", "letter", "bridge", "horse")
@@ -59,10 +57,10 @@ def words(count: int, seed: int) -> str:
     return " ".join(random.Random(seed).choices(_WORDS, k=count))
 
 
-async def timed_steps(
+async def timed_tokens(
     model: TransformersModel, prompt: Prompt, grammar: Grammar, max_tokens: int
-) -> list[tuple[float, Step]]:
-    """A greedy turn's steps, each with the seconds from the turn's start to its arrival."""
-    settings, began = ModelSettings(temperature=0, max_tokens=max_tokens), perf_counter()
-    steps = model.generate(prompt, grammar, settings, None)
-    return [(perf_counter() - began, step) async for step in steps]
+) -> list[float]:
+    """For each token of a greedy turn, the seconds from the turn's start to its arrival."""
+    began = perf_counter()
+    chunks = model.generate(prompt, grammar, Sampling(max_tokens=max_tokens))
+    return [perf_counter() - began async for chunk in chunks if isinstance(chunk, TokenChunk)]

@@ -15,11 +15,10 @@ import xgrammar
 from xgrammar.contrib.hf import LogitsProcessor
 
 from agentgrammar import Agent, ModelSettings, Tool
-from agentgrammar.agent.agent import first_turn
 from agentgrammar.grammar import text
-from agentgrammar.models.base import Prompt
+from agentgrammar.models import Prompt
 from benchmarks.data import Row
-from benchmarks.runtime.subject import Figure, Subject, speedup, timed_steps
+from benchmarks.runtime.subject import Figure, Subject, speedup, timed_tokens
 
 _MAX_TOKENS: Final = 64
 _WARM_UP_TOKENS: Final = 24
@@ -37,19 +36,19 @@ async def figures(subject: Subject, rows: Sequence[Row]) -> list[Figure]:
         for number, row in enumerate(rows):
             tools = [Tool.from_schema(function=dict, **tool) for tool in row["tools"]]
             agent = Agent(model, tools=tools, model_settings=_ONE_CALL)
-            turn = await first_turn(agent, row["messages"][-1]["content"])
-            await timed_steps(model, turn.prompt, text(), 1)
+            turn = await agent.prepare(row["messages"][-1]["content"])
+            await timed_tokens(model, turn.prompt, text(), 1)
             before = model.timings()
             limit = _MAX_TOKENS if number else _WARM_UP_TOKENS
-            steps = await timed_steps(model, turn.prompt, turn.grammar, limit)
+            arrivals = await timed_tokens(model, turn.prompt, turn.grammar, limit)
             after = model.timings()
             compiled = compiler.compile_structural_tag(_structural_tag(row["tools"]))
             seconds, written = _with_xgrammar(subject, turn.prompt, compiled, limit)
             if number:
-                ours, theirs = ours + steps[-1][0], theirs + seconds
+                ours, theirs = ours + arrivals[-1], theirs + seconds
                 engine += after.engine_seconds - before.engine_seconds
                 forced += after.forced_tokens - before.forced_tokens
-                our_tokens += sum(step.tokens for _, step in steps)
+                our_tokens += len(arrivals)
                 their_tokens += written
     share = engine / ours
     measure = "A token of a tool call, beside `generate` with XGrammar"

@@ -3,7 +3,6 @@
 import pytest
 
 from agentgrammar import Agent, ModelError, ModelSettings, UserError, tool
-from agentgrammar.agent.agent import first_turn
 from agentgrammar.models import ScriptedModel
 from agentgrammar.tools.toolbox import Toolset
 from tests.scripts import call
@@ -53,7 +52,7 @@ def test_tool_choice_is_checked_against_its_tools(remote):
 
 async def test_the_first_turn_can_be_prepared_without_generating(remote):
     model = ScriptedModel([])
-    turn = await first_turn(Agent(model, tools=[remote], output_type=set[int]), "Go.")
+    turn = await Agent(model, tools=[remote], output_type=set[int]).prepare("Go.")
     assert "pick" in turn.prompt.text
     assert turn.unenforced.keys() == {"tool pick", "the answer"}
     assert model.prompts == []

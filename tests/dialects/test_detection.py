@@ -10,8 +10,8 @@ from agentgrammar import Agent, ModelError, Tool, UserError
 from agentgrammar.dialects import named_dialect
 from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage, UserMessage
 from agentgrammar.models import ScriptedModel
-from agentgrammar.models.base import Chat
-from agentgrammar.models.chat_template import ChatTemplate
+from agentgrammar.models.prompts.chat import Chat
+from agentgrammar.models.prompts.chat_template import ChatTemplate
 from tests.dialects.templates import template_writing, with_template
 from tests.scripts import array_of_calls, call
 

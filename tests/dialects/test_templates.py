@@ -21,9 +21,9 @@ from agentgrammar.messages import (
     UserMessage,
 )
 from agentgrammar.models import ScriptedModel
-from agentgrammar.models.base import Chat
-from agentgrammar.models.chat_template import ChatTemplate
-from agentgrammar.protocols.calls import CallReader, TurnSyntax
+from agentgrammar.models.prompts.chat import Chat
+from agentgrammar.models.prompts.chat_template import ChatTemplate
+from agentgrammar.protocols.calls import CallReader, DialectSyntax
 from agentgrammar.tools import tool
 from tests.dialects.templates import (
     TEMPLATES,
@@ -185,7 +185,7 @@ def test_masks_allow_the_turn_where_its_markers_are_control_tokens(template):
     # A control token can't be part of a string.
     calls = [(name, {**args, "note": "a\n"} if args else {}) for name, args in calls_for(dialect)]
     turn = rendered_turn(with_template(template), calls) + "".join(dialect.stops[:1])
-    syntax = TurnSyntax(dialect, [tool(plan_trip), tool(plan)])
+    syntax = DialectSyntax(dialect, [tool(plan_trip).spec, tool(plan).spec])
     opening = syntax.thinking(syntax.text()) if template == "glm4moe" else syntax.no_thinking()
     grammar = sequence(opening, syntax.prose_and_calls("prose", 3), syntax.end())
 

@@ -13,10 +13,9 @@ from agentgrammar.dialects.families import DIALECTS
 from agentgrammar.events import RunEnd, TextDelta, ThinkingDelta, ToolCall, TurnEnd
 from agentgrammar.grammar import choice, ebnf, json_schema, literal, nodes, repeat, sequence, tag
 from agentgrammar.grammar.export import to_gbnf
-from agentgrammar.grammar.spans import SpanText
 from agentgrammar.messages import UserMessage
-from agentgrammar.models import LlamaCppModel
-from agentgrammar.models.base import Chat
+from agentgrammar.models import LlamaCppModel, Sampling
+from agentgrammar.models.prompts.chat import Chat
 from agentgrammar.protocols import Answer, Think
 from tests.grammar.export.random_cases import random_grammar
 from tests.grammar.export.test_dialects import turn_in
@@ -40,10 +39,9 @@ def temperature(city: Literal["Paris", "Oslo"]) -> float:
 async def written(model, grammar, **settings):
     """The text of one turn under `grammar`, and whether it was finished."""
     prompt = await model.encode(Chat("", [UserMessage("Go.")]))
-    async with aclosing(model.generate(prompt, grammar, ModelSettings(**settings), None)) as turn:
-        steps = [step async for step in turn]
-    pieces = [piece for step in steps for piece in step.pieces]
-    return "".join(piece.text for piece in only(SpanText, pieces)), steps[-1].finished
+    async with aclosing(model.generate(prompt, grammar, Sampling(**settings))) as turn:
+        *chunks, stop = [chunk async for chunk in turn]
+    return "".join(chunk.text for chunk in chunks), stop.reason == "stop"
 
 
 async def test_a_question_is_answered_as_it_streams(model):

@@ -8,12 +8,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from agentgrammar import ModelSettings
 from agentgrammar.grammar import regex
-from agentgrammar.grammar.spans import SpanText
-from agentgrammar.models import TransformersModel
-from agentgrammar.models.base import Prompt
-from tests.scripts import tokenizer_with
+from agentgrammar.models import Prompt, Sampling, TokenChunk, TransformersModel
+from tests.scripts import only, tokenizer_with
 
 LETTERS = regex("[a-z]{12}")
 RULES = "Answer with care, and never guess what you can look up in the archive. "
@@ -62,15 +59,19 @@ def byte_model(network=None, **options):
     return TransformersModel(network or byte_network(), tokenizer=byte_tokenizer(), **options)
 
 
-def steps_of(model, prompt, grammar=LETTERS, **settings):
+def chunks_of(model, prompt, grammar=LETTERS, **settings):
     tokens = byte_tokenizer().encode(prompt)
-    return model.generate(Prompt(prompt, tokens), grammar, ModelSettings(**settings), None)
+    return model.generate(Prompt(prompt, tokens), grammar, Sampling(**settings))
+
+
+def text_of(chunks):
+    tokens = [chunk.token for chunk in only(TokenChunk, chunks)]
+    return byte_tokenizer().decode(tokens, skip_special_tokens=True)
 
 
 async def write(model, prompt, grammar=LETTERS, **settings):
-    async with aclosing(steps_of(model, prompt, grammar, **settings)) as steps:
-        pieces = [piece async for step in steps for piece in step.pieces]
-    return "".join(piece.text for piece in pieces if isinstance(piece, SpanText))
+    async with aclosing(chunks_of(model, prompt, grammar, **settings)) as chunks:
+        return text_of([chunk async for chunk in chunks])
 
 
 @torch.inference_mode()

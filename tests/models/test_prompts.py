@@ -8,9 +8,9 @@ from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
 from agentgrammar import ModelError, UserError
 from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage, UserMessage
-from agentgrammar.models.base import Chat
-from agentgrammar.models.chat_template import ChatTemplate
-from agentgrammar.models.prompt_encoder import PromptEncoder
+from agentgrammar.models.prompts.chat import Chat
+from agentgrammar.models.prompts.chat_template import ChatTemplate
+from agentgrammar.models.prompts.encoder import PromptEncoder
 from tests.dialects.templates import with_template
 from tests.scripts import tokenizer_with
 

@@ -8,7 +8,6 @@ import pytest
 from pydantic import Field, create_model
 
 from agentgrammar import Agent, ModelSettings, UserError
-from agentgrammar.agent.agent import first_turn
 from agentgrammar.events import ToolCall, TurnEnd
 from agentgrammar.models import ScriptedModel
 from agentgrammar.protocols import Answer, Tag, Think
@@ -68,7 +67,7 @@ async def turn_of(agent, text, **options):
 async def test_a_turn_that_the_grammar_allows_is_valid_for_any_chunking(seed):
     agent, protocol, choice = random_agent(seed)
     dialect = ["hermes", "smollm", "muse", "glm4_7"][seed % 4]
-    grammar = (await first_turn(agent, "Go.", model=ScriptedModel([], dialect=dialect))).grammar
+    grammar = (await agent.prepare("Go.", model=ScriptedModel([], dialect=dialect))).grammar
     check_invariants(grammar)
     for text in walks(grammar, 4, patience=3000):
         events = await turn_of(agent, text, dialect=dialect)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from agentgrammar import AgentRunError, ModelRetry, RunContext, UserError, tool
 from agentgrammar.tools import Choices
 from agentgrammar.tools.choices import TurnChoices
-from agentgrammar.tools.declaration import parameters_of
+from agentgrammar.tools.spec import arguments_type
 from agentgrammar.tools.toolbox import Toolbox
 from tests.reference import matches
 
@@ -24,12 +24,13 @@ def close(ticket: Id): ...
 
 
 async def offered(*tools, deps=None):
-    return await Toolbox(tools).open().offer(TurnChoices(RunContext(deps=deps)))
+    enabled = await Toolbox(tools).open().enabled(TurnChoices(RunContext(deps=deps)))
+    return {name: one.spec for name, one in enabled.items()}
 
 
 async def held(function, deps=None):
     [one] = (await offered(function, deps=deps)).values()
-    return parameters_of(one)
+    return arguments_type(one)
 
 
 def allows(parameters, **arguments):

@@ -12,7 +12,8 @@ from typing_extensions import TypeAliasType
 
 from agentgrammar import RunContext, UserError, tool
 from agentgrammar.tools import Choices
-from agentgrammar.tools.declaration import as_tool, bind, parameters_of
+from agentgrammar.tools.declaration import as_tool, bind
+from agentgrammar.tools.spec import arguments_type
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -22,7 +23,9 @@ Context = TypeAliasType("Context", RunContext[int])
 
 def called(function, arguments, deps=None):
     declared = as_tool(function)
-    return bind(declared, parameters_of(declared).validate(arguments), RunContext(deps=deps))()
+    return bind(
+        declared, arguments_type(declared.spec).validate(arguments), RunContext(deps=deps)
+    )()
 
 
 @tool(name="rm", requires_approval=True, timeout=5)

@@ -6,7 +6,7 @@ ramble, so all of them count. Nothing here touches the network.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -17,19 +17,15 @@ _ATTRIBUTES: Final = ("eos_token_id", "eos_id", "stop_tokens", "eot_token")
 _CONFIG_FILES: Final = ("config.json", "generation_config.json")
 
 
-def find_stop_tokens(tokenizer: object) -> set[int]:
+def find_stop_tokens(tokenizer: object, *configs: Mapping[str, Any]) -> set[int]:
+    """The ids that the tokenizer names, or the config files beside it, or any of `configs`."""
     values = [_attribute(layer, name) for layer in layers(tokenizer) for name in _ATTRIBUTES]
-    for config in _configs(str(getattr(tokenizer, "name_or_path", ""))):
+    for config in (*_configs(str(getattr(tokenizer, "name_or_path", ""))), *configs):
         values.append(config.get("eos_token_id"))
         values.append((config.get("text_config") or {}).get("eos_token_id"))
     listed = (value if isinstance(value, list | tuple) else [value] for value in values)
     # SentencePiece says -1 for "none".
-    found = {token for ids in listed for token in ids if isinstance(token, int) and token >= 0}
-    if not found:
-        raise UserError(
-            f"this {type(tokenizer).__name__} names no stop token; pass their ids as stop_tokens="
-        )
-    return found
+    return {token for ids in listed for token in ids if isinstance(token, int) and token >= 0}
 
 
 def _attribute(layer: object, name: str) -> object:

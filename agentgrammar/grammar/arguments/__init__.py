@@ -1,5 +1,4 @@
-"""A JSON Schema as the grammar of a tool's arguments, in the notations that aren't JSON.
+"""Parts for notations that aren't JSON, shared by the encodings of calls and by structural tags.
 
-`literals` has values that describe themselves, as Python's and Gemma's do. `keyed` has arguments
-whose strings are raw text, so that only the schema tells `2` from `"2"`.
+`literals` builds values with JSON's structure in another spelling, and `strings` their strings.
 """

@@ -5,34 +5,23 @@ Only strings, keys and the three words differ. All else about a schema is `Build
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Final
 
-from agentgrammar.grammar.arguments.strings import (
-    python_spellings,
-    python_string,
-    raw_string,
-    single_quoted,
-    text_before,
-)
 from agentgrammar.grammar.automaton import Automaton
-from agentgrammar.grammar.builders import sequence
-from agentgrammar.grammar.nodes import NOTHING, Exact, Grammar, Marker
+from agentgrammar.grammar.nodes import NOTHING, Grammar
 from agentgrammar.grammar.regular import (
-    accepts,
-    chars,
     complement,
     from_strings,
     intersect,
-    pattern_automaton,
 )
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import Case, ObjectCase, Schema, StringCase, WordCase
-from agentgrammar.grammar.schema.layout import Layout, either, texts
+from agentgrammar.grammar.schema.layout import Layout
 from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.grammar.schema.objects import object_grammar
 
-PYTHON_WORDS: Final = {"true": "True", "false": "False", "null": "None"}
+UNDECLARED_KEY: Final = r"[A-Za-z0-9_.\-\u{a1}-\u{10ffff}]+"
+"""What a key that no schema declares may be, where keys have no quotes."""
 
 
 class Spelling(ABC):
@@ -108,58 +97,3 @@ def with_gaps_noted(case: Case, grammar: Grammar, builder: Builder) -> Grammar:
         for gap in case.gaps:
             builder.relax(gap)
     return grammar
-
-
-class PythonSpelling(Spelling):
-    """JSON, and also Python's words and single quotes. Templates mix the two freely."""
-
-    def key(self, name: str, /) -> Grammar:
-        return texts(python_spellings(name))
-
-    def string(self, case: StringCase) -> Grammar:
-        return python_string(case, self._builder)
-
-    def words(self, words: Iterable[str]) -> Grammar:
-        return texts(one for word in words for one in (word, PYTHON_WORDS[word]))
-
-    def _any_key(self, language: Automaton | None, lengths: StringCase) -> Grammar:
-        as_json = sequence('"', chars(language, "json", lengths.min, lengths.max), '"')
-        return either([as_json, single_quoted(language, lengths)])
-
-
-class GemmaSpelling(Spelling):
-    """A string is raw text between two of `quote`, and so is a key that can't go bare.
-
-    The text can't hold even the spelling of `quote`, so it needs no tokens to be read back.
-    """
-
-    def __init__(self, builder: Builder, quote: str) -> None:
-        super().__init__(builder)
-        self._quote = quote
-
-    def key(self, name: str, /) -> Grammar:
-        if accepts(_bare_keys(), name):
-            return Exact(name)
-        return self._quoted(Exact(name))
-
-    def string(self, case: StringCase) -> Grammar:
-        return self._quoted(raw_string(case, self._builder, text_before(self._quote)))
-
-    def words(self, words: Iterable[str]) -> Grammar:
-        """Gemma's first templates write `None`."""
-        return texts([*words, *(["None"] if "null" in words else [])])
-
-    def _any_key(self, language: Automaton | None, lengths: StringCase) -> Grammar:
-        bare, quoted = (
-            chars(intersect(language, writable), "text", lengths.min, lengths.max)
-            for writable in (_bare_keys(), text_before(self._quote))
-        )
-        return either([bare, self._quoted(quoted)])
-
-    def _quoted(self, text: Grammar) -> Grammar:
-        return sequence(Marker(self._quote), text, Marker(self._quote))
-
-
-@cache
-def _bare_keys() -> Automaton | None:
-    return pattern_automaton(r"[^\s:{}<]([^:{}<]*[^\s:{}<])?", search=False)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Final
 
-from agentgrammar.grammar.arguments.keyed import UNDECLARED_KEY
-from agentgrammar.grammar.arguments.literals import GemmaSpelling, LiteralBuilder
+from agentgrammar.grammar.arguments.literals import UNDECLARED_KEY, LiteralBuilder, Spelling
+from agentgrammar.grammar.arguments.strings import raw_string, text_before
 from agentgrammar.grammar.automaton import Automaton
-from agentgrammar.grammar.nodes import NOTHING, Exact, Grammar, Relaxed, Unenforced
+from agentgrammar.grammar.builders import sequence
+from agentgrammar.grammar.nodes import NOTHING, Exact, Grammar, Marker, Relaxed, Unenforced
 from agentgrammar.grammar.regular import chars, intersect, pattern_automaton
-from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import (
     ANY_NUMBER,
     ANY_WORD,
@@ -32,11 +32,12 @@ _DEFAULT_STYLES: Final = {"qwen_xml_parameter": "qwen_xml"}
 _ALL_STYLES: Final = ("json", *STYLES, "gemma")
 
 
-class _Gemma(GemmaSpelling):
+class _Gemma(Spelling):
     """XGrammar's reading of the notation, which has no `None` and no quoted keys."""
 
-    def __init__(self, builder: Builder) -> None:
-        super().__init__(builder, '<|"|>')
+    def string(self, case: StringCase) -> Grammar:
+        quote = Marker('<|"|>')
+        return sequence(quote, raw_string(case, self._builder, text_before(quote.text)), quote)
 
     def key(self, name: str, /) -> Grammar:
         return Exact(name)

@@ -15,7 +15,7 @@ import torch
 
 from agentgrammar.engine import Engine
 from agentgrammar.errors import ModelError
-from agentgrammar.models.base import Step
+from agentgrammar.models.chunks import TokenChunk
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.device import is_out_of_memory, staging, upload
 from agentgrammar.models.local.network import Context, Network, PackedNetwork
@@ -26,8 +26,8 @@ from agentgrammar.models.local.timings import Timings
 PROMPT_TOKENS_A_PASS: Final = 512
 _WORTH_A_WAIT: Final = 16  # shared tokens, for which a turn lets another read them first
 
-Outcomes = dict[Decoding, Step | Exception]
-"""A turn that is still reading its prompt has none."""
+Outcomes = dict[Decoding, list[TokenChunk] | Exception]
+"""Each turn's new tokens, or its error. A turn that is still reading its prompt is left out."""
 _Plan = dict[Decoding, int]
 """How many tokens each turn reads in a pass."""
 
@@ -42,13 +42,13 @@ class Batcher:
         self._words = -(-engine.vocabulary.size // 32)
         self.timings = Timings()
 
-    def begin(self, start: Callable[[], Decoding]) -> tuple[Decoding, Step]:
-        """A new turn, and the step of whatever its grammar forces first."""
+    def begin(self, start: Callable[[], Decoding]) -> tuple[Decoding, list[TokenChunk]]:
+        """A new turn, and the tokens that its grammar forces first."""
         with self._engine_time():
             turn = start()
-            step = turn.advance(None)
-        self.timings.forced_tokens += step.tokens
-        return turn, step
+            forced = turn.advance(None)
+        self.timings.forced_tokens += len(forced)
+        return turn, forced
 
     @torch.inference_mode()
     def step(self, turns: Sequence[Decoding]) -> Outcomes:
@@ -108,7 +108,7 @@ class Batcher:
         else:
             self._choose(list(plan), logits, outcomes)
             for turn in starting:
-                if isinstance(outcomes.get(turn), Step):
+                if isinstance(outcomes.get(turn), list):
                     self._remember(turn.context)
             return
         for turn, count in plan.items():
@@ -148,8 +148,8 @@ class Batcher:
         with self._engine_time():
             for turn, token in zip(sampled, tokens, strict=True):
                 with _blaming(turn, outcomes):
-                    outcomes[turn] = step = turn.advance(_checked(token))
-                    self.timings.forced_tokens += step.tokens - 1
+                    outcomes[turn] = chunks = turn.advance(_checked(token))
+                    self.timings.forced_tokens += len(chunks) - 1
 
     @contextmanager
     def _engine_time(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""One turn of a local model: its tokens, its place in the grammar, and the steps that it reports.
+"""One turn of a local model: its tokens, and its place in the grammar.
 
 The model is asked only where there is a choice. Tokens that the grammar forces are added at once,
 and go through the model together with the next pass.
@@ -11,10 +11,9 @@ import numpy as np
 from agentgrammar.engine import Engine
 from agentgrammar.errors import ModelError
 from agentgrammar.grammar import Grammar
-from agentgrammar.models.base import Step
+from agentgrammar.models.chunks import Stop, TokenChunk
 from agentgrammar.models.local.network import Context
 from agentgrammar.models.local.sampling import Sampler
-from agentgrammar.models.steps import StepReader
 
 
 class Decoding:
@@ -30,31 +29,32 @@ class Decoding:
         self.context = Context(list(prompt))
         self.prompt_length = len(prompt)
         self._end = len(prompt) + limit
-        self._reader = StepReader(grammar, engine.vocabulary)
         self._stop_tokens = engine.vocabulary.stop_tokens
 
     @property
-    def is_over(self) -> bool:
-        return self.matcher.is_finished or len(self.context.tokens) >= self._end
+    def stop(self) -> Stop | None:
+        """Why the turn is over, once it is."""
+        if self.matcher.is_finished:
+            return Stop("stop")
+        return Stop("length") if len(self.context.tokens) >= self._end else None
 
-    def advance(self, sampled: int | None) -> Step:
+    def advance(self, sampled: int | None) -> list[TokenChunk]:
         """Takes the model's token, or none at the start, and then the forced ones."""
-        tokens = self.context.tokens
-        start, could_stop = len(tokens), self.matcher.can_stop
-        if sampled is not None:
-            self._accept(sampled)
-        if not self.is_over:
-            for token in self.matcher.forced_tokens()[: self._end - len(tokens)]:
-                self._accept(token)
+        could_stop = self.matcher.can_stop
+        chunks = [] if sampled is None else [self._accept(sampled)]
+        if not self.stop:
+            room = self._end - len(self.context.tokens)
+            chunks += map(self._accept, self.matcher.forced_tokens()[:room])
         # In free text, which may stop anywhere, this would need each mask before its pass.
-        if not (could_stop or self.is_over) and (stop := self._forced_stop()) is not None:
-            self._accept(stop)
-        return self._reader.tokens(tokens[start:], finished=self.matcher.is_finished)
+        if not (could_stop or self.stop) and (stop := self._forced_stop()) is not None:
+            chunks.append(self._accept(stop))
+        return chunks
 
-    def _accept(self, token: int) -> None:
+    def _accept(self, token: int) -> TokenChunk:
         if not self.matcher.accept(token):
             raise ModelError(f"the grammar refused token {token}, which its mask allowed")
         self.context.tokens.append(token)
+        return TokenChunk(token, budget_spent=self.matcher.budget_spent)
 
     def _forced_stop(self) -> int | None:
         """A stop token, if nothing else is allowed. Which of them the model likes is no matter."""

@@ -11,7 +11,6 @@ import torch
 from transformers import (
     EpsilonLogitsWarper,
     EtaLogitsWarper,
-    GenerationConfig,
     MinPLogitsWarper,
     RepetitionPenaltyLogitsProcessor,
     TopKLogitsWarper,
@@ -20,12 +19,22 @@ from transformers import (
 )
 
 from agentgrammar.models.local.device import upload_integers
-from agentgrammar.settings import ModelSettings
+from agentgrammar.models.sampling import Sampling
 
 NO_TOKEN: Final = -1
 """Sampled where no allowed token has a finite score."""
 
 _TEMPERATURES: Final = (1e-30, 1e30)  # what float32 can divide by
+_NO_FILTERS: Final = Sampling()
+# In the order of transformers' `generate`.
+_FILTERS: Final = (
+    (TopKLogitsWarper, "top_k"),
+    (TopPLogitsWarper, "top_p"),
+    (MinPLogitsWarper, "min_p"),
+    (TypicalLogitsWarper, "typical_p"),
+    (EpsilonLogitsWarper, "epsilon_cutoff"),
+    (EtaLogitsWarper, "eta_cutoff"),
+)
 
 
 def masked(logits: torch.Tensor, bitmask: torch.Tensor) -> torch.Tensor:
@@ -36,31 +45,18 @@ def masked(logits: torch.Tensor, bitmask: torch.Tensor) -> torch.Tensor:
 
 
 class Sampler:
-    """The sampling of one turn: `settings`, and the model's `config` for what they leave unset."""
+    """Picks the tokens of one turn."""
 
-    def __init__(self, settings: ModelSettings, config: GenerationConfig) -> None:
-        def setting(name: str, default: float) -> Any:
-            values = (getattr(settings, name, None), getattr(config, name, None), default)
-            return next(value for value in values if value is not None)
-
-        # Asking for top-k or top-p is asking to sample, even of a model that is greedy by default.
-        asked = any(v is not None for v in (settings.temperature, settings.top_k, settings.top_p))
-        self._temperature = setting("temperature", 1) if asked or config.do_sample else 0
-        penalty = float(setting("repetition_penalty", 1))
+    def __init__(self, sampling: Sampling) -> None:
+        self._temperature = sampling.temperature
+        penalty = float(sampling.repetition_penalty)
         self._penalty: Any = RepetitionPenaltyLogitsProcessor(penalty) if penalty != 1 else None
-        # In the order of transformers' `generate`, each with the value that turns it off.
-        filters = (
-            (TopKLogitsWarper, "top_k", 0),
-            (TopPLogitsWarper, "top_p", 1),
-            (MinPLogitsWarper, "min_p", 0),
-            (TypicalLogitsWarper, "typical_p", 1),
-            (EpsilonLogitsWarper, "epsilon_cutoff", 0),
-            (EtaLogitsWarper, "eta_cutoff", 0),
-        )
         self._filters: list[Any] = [
-            warper(setting(name, off)) for warper, name, off in filters if setting(name, off) != off
+            warper(value)
+            for warper, name in _FILTERS
+            if (value := getattr(sampling, name)) != getattr(_NO_FILTERS, name)
         ]
-        self._seed = settings.seed
+        self._seed = sampling.seed
         self._generator: torch.Generator | None = None
 
     def sample(self, scores: torch.Tensor, seen: Sequence[int]) -> torch.Tensor:

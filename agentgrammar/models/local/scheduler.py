@@ -8,12 +8,12 @@ one of them. The thread works only while some turn can advance, so an idle model
 import asyncio
 import threading
 from collections import OrderedDict, deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Final
 
 from agentgrammar.errors import AgentGrammarError, ModelError, UserError
-from agentgrammar.models.base import Step
+from agentgrammar.models.chunks import Chunk, Stop, TokenChunk
 from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.device import is_out_of_memory
@@ -23,23 +23,23 @@ STEPS_AHEAD: Final = 4
 
 
 class _Ticket:
-    """A turn's link to its consumer. After its steps comes an error, or `None`."""
+    """A turn's link to its consumer. Each item is one step's chunks, or the error that ended it."""
 
     def __init__(self, start: Callable[[], Decoding]) -> None:
         self.start = start
-        self.inbox: deque[Step | Exception | None] = deque()
+        self.inbox: deque[Sequence[Chunk] | Exception] = deque()
         self.abandoned = False
         self._loop = asyncio.get_running_loop()
         self._arrived = asyncio.Event()
 
-    def send(self, item: Step | Exception | None) -> None:
+    def send(self, item: Sequence[Chunk] | Exception) -> None:
         self.inbox.append(item)
         try:
             self._loop.call_soon_threadsafe(self._arrived.set)
         except RuntimeError:  # the loop was closed under its consumer
             self.abandoned = True
 
-    async def receive(self) -> Step | None:
+    async def receive(self) -> Sequence[Chunk]:
         while not self.inbox:
             await self._arrived.wait()
             self._arrived.clear()
@@ -65,7 +65,7 @@ class Scheduler:
         with self._changed:
             self._changed.wait_for(lambda: len(self._waiting) < self._max_batch_size)
 
-    async def steps(self, start: Callable[[], Decoding]) -> AsyncGenerator[Step, None]:
+    async def chunks(self, start: Callable[[], Decoding]) -> AsyncGenerator[Chunk, None]:
         ticket = _Ticket(start)
         with self._changed:
             if self._closed:
@@ -73,9 +73,13 @@ class Scheduler:
             self._waiting[ticket] = None
         try:
             self._wake()
-            while step := await ticket.receive():
+            while True:
+                chunks = await ticket.receive()
                 self._wake()
-                yield step
+                for chunk in chunks:
+                    yield chunk
+                if isinstance(chunks[-1], Stop):
+                    return
         finally:
             with self._changed:
                 ticket.abandoned = True
@@ -126,12 +130,12 @@ class Scheduler:
 
     def _admit(self, ticket: _Ticket) -> None:
         try:
-            turn, step = self._batcher.begin(ticket.start)
+            turn, forced = self._batcher.begin(ticket.start)
         except Exception as error:
             ticket.send(_explained(error))
         else:
             self._running[turn] = ticket
-            self._report(turn, step)
+            self._report(turn, forced)
 
     def _step(self, turns: list[Decoding]) -> None:
         try:
@@ -141,18 +145,19 @@ class Scheduler:
         for turn, outcome in outcomes.items():
             self._report(turn, outcome)
 
-    def _report(self, turn: Decoding, outcome: Step | Exception) -> None:
+    def _report(self, turn: Decoding, outcome: list[TokenChunk] | Exception) -> None:
         if isinstance(outcome, Exception):
             turn.context.cache = None  # which the error's traceback may still reach
             self._running.pop(turn).send(_explained(outcome))
             return
-        if outcome.tokens:
-            self._running[turn].send(outcome)
-        if turn.is_over:
+        if stop := turn.stop:
+            self._running[turn].send([*outcome, stop])
             self._end(turn)
+        elif outcome:
+            self._running[turn].send(outcome)
 
     def _end(self, turn: Decoding) -> None:
-        self._running.pop(turn).send(None)
+        del self._running[turn]
         self._batcher.release(turn)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(slots=True)
 class Timings:
     engine_seconds: float = 0.0
-    """Compiling grammars, computing masks and parsing."""
+    """Compiling grammars, computing masks and advancing matchers."""
     model_seconds: float = 0.0
     """Forward passes, their caches, and sampling."""
     forward_passes: int = 0

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from agentgrammar.grammar.export import to_gbnf
 from agentgrammar.models.remote.model import RemoteModel
-from agentgrammar.models.remote.wire import Delta, Request
+from agentgrammar.models.remote.wire import Delta, ServerRequest
 
 _RANDOM_SEED: Final = 2**32 - 1
 _SAMPLERS: Final = ["penalties", "temperature", "top_k", "top_p", "min_p"]  # a local model's order
@@ -26,7 +26,7 @@ class LlamaCppModel(RemoteModel):
     _advice = "its log shows no error in the grammar, and that tokenizer= is the served model's"
     _export = staticmethod(to_gbnf)
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: ServerRequest) -> dict[str, Any]:
         sampling = request.sampling
         return {
             **({"model": self._model} if self._model else {}),

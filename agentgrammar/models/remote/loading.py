@@ -1,18 +1,16 @@
-"""The model's small files, which a client needs too: its tokenizer and its generation config.
+"""The served model's tokenizer, which a client needs too, and the tokens that it adds.
 
-`AutoTokenizer` and `GenerationConfig` would import torch, so these read the files more directly.
+`AutoTokenizer` would import torch, so the tokenizer is loaded more directly.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from transformers import PreTrainedTokenizerFast
-from transformers.utils.hub import cached_file
 
 from agentgrammar.dialects import Dialect
+from agentgrammar.engine.tokenizers import find_stop_tokens
 from agentgrammar.errors import UserError
 
 
@@ -28,8 +26,7 @@ class AddedTokens:
     @classmethod
     def of(cls, tokenizer: Any, config: Mapping[str, Any], dialect: Dialect) -> Self:
         added = tokenizer.added_tokens_decoder
-        named = config.get("eos_token_id")
-        ends = {tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])}
+        ends = find_stop_tokens(tokenizer, config)
         names = {id_: token.content for id_, token in added.items() if token.content.strip()}
         stops = {id_: name for id_, name in names.items() if id_ in ends or name in dialect.stops}
         return cls(
@@ -47,16 +44,3 @@ def load_tokenizer(source: str) -> Any:
             f"can't load a tokenizer from {source!r}. Give tokenizer= the Hub id or the folder of "
             f"the served model's original, or a loaded tokenizer. transformers says: {error}"
         ) from error
-
-
-def load_generation_config(source: str) -> dict[str, Any]:
-    """What `generation_config.json` sets, or nothing if the model has no such file."""
-    try:
-        path = cached_file(source, "generation_config.json") if source else None
-    except (OSError, ValueError):
-        return {}
-    try:
-        config = json.loads(Path(path).read_bytes()) if path else {}
-        return {name: value for name, value in config.items() if value is not None}
-    except (OSError, ValueError, AttributeError) as error:
-        raise UserError(f"{path} is not a JSON object: {error}") from error

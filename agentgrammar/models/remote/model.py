@@ -19,20 +19,21 @@ import httpx
 from pydantic import ValidationError
 
 from agentgrammar.dialects import Dialect, named_dialect
-from agentgrammar.engine.native import core_library
 from agentgrammar.errors import ModelError, UserError
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.export import Export
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Unenforced
-from agentgrammar.models.base import Chat, Model, Prompt, Step, tightest
-from agentgrammar.models.chat_template import ChatTemplate
+from agentgrammar.models.base import Model
+from agentgrammar.models.chunks import Chunk, Stop, TextChunk
+from agentgrammar.models.prompts.chat import Prompt
+from agentgrammar.models.prompts.chat_template import ChatTemplate
+from agentgrammar.models.remote.budgets import BudgetKeeper, Cut
 from agentgrammar.models.remote.connection import Connection
-from agentgrammar.models.remote.loading import AddedTokens, load_generation_config, load_tokenizer
-from agentgrammar.models.remote.reading import Cut, TurnReader
+from agentgrammar.models.remote.loading import AddedTokens, load_tokenizer
 from agentgrammar.models.remote.remainder import remainder
-from agentgrammar.models.remote.reply import Reply
-from agentgrammar.models.remote.wire import Delta, Request, Sampling, ServerFault
-from agentgrammar.settings import DEFAULT_MAX_TOKENS, ModelSettings
+from agentgrammar.models.remote.reply import ServerReply
+from agentgrammar.models.remote.wire import Delta, ServerFault, ServerRequest
+from agentgrammar.models.sampling import Sampling
 
 _KEPT_EXPORTS: Final = 32
 # How vLLM and SGLang refuse a request whose prompt and `max_tokens` don't fit together.
@@ -56,6 +57,7 @@ class RemoteModel(Model):
         chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
     """
 
+    template: ChatTemplate
     _server: ClassVar[str]
     _path: ClassVar[str]
     _advice: ClassVar[str]
@@ -81,48 +83,42 @@ class RemoteModel(Model):
             tokenizer = model if model and _is_source(model) else self._served_tokenizer()
         if isinstance(tokenizer, str | os.PathLike):
             tokenizer = load_tokenizer(os.fspath(tokenizer))
-        self._template = ChatTemplate(tokenizer, chosen, chat_template_kwargs)
-        super().__init__(self._template.dialect, self._model or tokenizer.name_or_path or None)
-
-        self._config = load_generation_config(tokenizer.name_or_path)
-        self._added = AddedTokens.of(tokenizer, self._config, self.dialect)
+        super().__init__(
+            tokenizer, name=self._model, dialect=chosen, chat_template_kwargs=chat_template_kwargs
+        )
+        self._added = AddedTokens.of(tokenizer, self.generation_config, self.dialect)
         self._exported = lru_cache(_KEPT_EXPORTS)(self._export)
         self._warned: set[Unenforced] = set()
         self._context_length: int | None = None
-        core_library()  # compiled on a machine's first use, which shouldn't stall an event loop
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._connection.base_url!r}, model={self.name!r})"
 
-    async def encode(self, chat: Chat) -> Prompt:
-        self._check_open()
-        return await asyncio.to_thread(self._template.encode, chat)
-
     async def generate(
-        self, prompt: Prompt, grammar: Grammar, settings: ModelSettings, budget: int | None
-    ) -> AsyncGenerator[Step, None]:
-        wanted = settings.max_tokens or self._config.get("max_new_tokens") or DEFAULT_MAX_TOKENS
-        room, tokens = tightest(wanted, budget), prompt.tokens
-        sampling = Sampling.of(settings, self._config)
-        reader = TurnReader(grammar, self._template.encoder.count)
-        held_here = tuple(f"/{label}" for label in reader.budgets)
-        rest = grammar
-        while room > 0:
+        self, prompt: Prompt, grammar: Grammar, sampling: Sampling
+    ) -> AsyncGenerator[Chunk, None]:
+        keeper = BudgetKeeper(grammar, self.template.count)
+        kept_here = tuple(f"/{label}" for label in keeper.budgets)
+        rest, tokens, room = grammar, prompt.tokens, sampling.max_tokens
+        input_tokens, finished = None, False
+        while room > 0 and not finished:
             export = await asyncio.to_thread(self._exported, rest)
-            gaps = [gap for gap in export.unenforced if not f"/{gap.path}".endswith(held_here)]
+            gaps = [gap for gap in export.unenforced if not f"/{gap.path}".endswith(kept_here)]
             self._warn_of(gaps)
-            request = Request(tokens, export.value, room, sampling)
-            async with aclosing(self._steps(request, reader, gaps)) as steps:
-                async for step in steps:
-                    room -= step.tokens
-                    yield step if rest is grammar else replace(step, input_tokens=None)
-            if reader.cut is None:
-                return
-            rest, written = await asyncio.to_thread(self._after, reader.cut, grammar)
-            tokens = [*prompt.tokens, *written]
-            if rest == EMPTY:
-                yield reader.finish()
-                return
+            request = ServerRequest(tokens, export.value, room, sampling)
+            reply = ServerReply(keeper, self._added, self.template.count)
+            async with aclosing(self._chunks(request, reply, keeper, gaps)) as chunks:
+                async for chunk in chunks:
+                    room -= chunk.tokens
+                    yield chunk
+            if rest is grammar:
+                input_tokens = reply.prompt_tokens
+            if keeper.cut is None:
+                finished = reply.end == "stop"
+                break
+            rest, written = await asyncio.to_thread(self._after, keeper.cut, grammar)
+            tokens, finished = [*prompt.tokens, *written], rest == EMPTY
+        yield Stop("stop" if finished else "length", input_tokens=input_tokens)
 
     def close(self) -> None:
         super().close()
@@ -137,7 +133,7 @@ class RemoteModel(Model):
     def _export(grammar: Grammar) -> Export[Any]: ...
 
     @abstractmethod
-    def _body(self, request: Request) -> dict[str, Any]: ...
+    def _body(self, request: ServerRequest) -> dict[str, Any]: ...
 
     @abstractmethod
     def _frame_reader(self) -> Callable[[Any], Delta]:
@@ -157,25 +153,28 @@ class RemoteModel(Model):
             raise UserError(f"{said}. Give tokenizer= the Hub id or folder of the original model")
         return source
 
-    async def _steps(
-        self, request: Request, reader: TurnReader, gaps: Sequence[Unenforced]
-    ) -> AsyncGenerator[Step, None]:
-        """The steps of one reply, up to its end, its token limit or a cut."""
-        reply = Reply(reader, self._added, self._template.encoder.count)
+    async def _chunks(
+        self,
+        request: ServerRequest,
+        reply: ServerReply,
+        keeper: BudgetKeeper,
+        gaps: Sequence[Unenforced],
+    ) -> AsyncGenerator[TextChunk, None]:
+        """One reply, up to its end, its token limit or a cut."""
         async with aclosing(self._deltas(request)) as deltas:
             async for delta in deltas:
                 self._check_open()
-                for step in self._blamed(reply.read(delta), gaps):
-                    yield step
-                if reader.cut or reply.tokens > request.max_tokens:
+                for chunk in self._blamed(reply.read(delta), gaps):
+                    yield chunk
+                if keeper.cut or reply.tokens > request.max_tokens:
                     break
             else:
                 if reply.end is None:
                     raise self._connection.failure("ended its reply before the turn was over")
-        for step in self._blamed(reply.close(), gaps):
-            yield step
+        for chunk in self._blamed(reply.close(), gaps):
+            yield chunk
 
-    async def _deltas(self, request: Request) -> AsyncGenerator[Delta, None]:
+    async def _deltas(self, request: ServerRequest) -> AsyncGenerator[Delta, None]:
         """One reply. If `max_tokens` won't fit in the context, it asks for as many as will."""
         while True:
             self._check_open()
@@ -195,7 +194,7 @@ class RemoteModel(Model):
                 if self._fitted(request).max_tokens >= fitted.max_tokens:
                     raise
 
-    def _fitted(self, request: Request) -> Request:
+    def _fitted(self, request: ServerRequest) -> ServerRequest:
         if self._context_length is None:
             return request
         room = self._context_length - _RESERVED_TOKENS - len(request.prompt)
@@ -217,7 +216,7 @@ class RemoteModel(Model):
         if rest is NOTHING:
             raise ModelError(f"a remote model can't close the {cut.label} at its token budget")
         # At the very start of a text, SentencePiece would add a space.
-        encode, text = self._template.encoder.encode, cut.before + cut.text
+        encode, text = self.template.encoder.encode, cut.before + cut.text
         lead, joined = encode("\n").tokens, encode("\n" + text).tokens
         return rest, joined[len(lead) :] if joined[: len(lead)] == lead else encode(text).tokens
 
@@ -227,10 +226,12 @@ class RemoteModel(Model):
                 self._warned.add(gap)
                 _log.warning("%s can't enforce %s; a reply that breaks it fails", self._server, gap)
 
-    def _blamed(self, steps: Iterator[Step], gaps: Sequence[Unenforced]) -> Iterator[Step]:
-        """`steps`, with an error that says why the server may have left the grammar."""
+    def _blamed(
+        self, chunks: Iterator[TextChunk], gaps: Sequence[Unenforced]
+    ) -> Iterator[TextChunk]:
+        """`chunks`, with an error that says why the server may have left the grammar."""
         try:
-            yield from steps
+            yield from chunks
         except ModelError as error:
             loose = "; ".join(map(str, gaps))
             hint = f"It can't enforce {loose}" if gaps else f"Check that {self._advice}"

@@ -21,7 +21,7 @@ from agentgrammar.grammar.nodes import (
     Tag,
     Text,
 )
-from agentgrammar.models.budgets import token_budgets
+from agentgrammar.grammar.spans import token_budgets
 
 _Ways = tuple[set[int], list[Grammar]]
 """Where a node can end within the output, and what is left of it after the text."""

@@ -1,30 +1,32 @@
-"""One reply of a server, from its frames to steps: its count of tokens, and how it ends."""
+"""One reply of a server, from its frames to chunks: its count of tokens, and how it ends."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from agentgrammar.errors import ModelError
-from agentgrammar.models.base import Step
+from agentgrammar.models.chunks import TextChunk
+from agentgrammar.models.remote.budgets import BudgetKeeper
 from agentgrammar.models.remote.loading import AddedTokens
-from agentgrammar.models.remote.reading import TurnReader
 from agentgrammar.models.remote.wire import Delta
-from agentgrammar.models.steps import ForbiddenText
 
 
-class Reply:
+class ServerReply:
     """Its methods raise `ModelError` if the reply doesn't keep to the grammar."""
 
-    def __init__(self, reader: TurnReader, added: AddedTokens, count: Callable[[str], int]) -> None:
+    def __init__(
+        self, keeper: BudgetKeeper, added: AddedTokens, count: Callable[[str], int]
+    ) -> None:
         self.tokens = 0
+        self.prompt_tokens: int | None = None
         self.end: str | None = None
-        self._reader, self._added, self._count = reader, added, count
+        self._keeper, self._added, self._count = keeper, added, count
         self._uncounted: list[str] = []  # the text since the last frame that gave a count
         # Some servers spell out the stop token, and llama.cpp stops at special tokens of its own
         # choosing. So the latest special token waits until more text shows that it wasn't that.
         self._held = ""
 
-    def read(self, delta: Delta) -> Iterator[Step]:
+    def read(self, delta: Delta) -> Iterator[TextChunk]:
         self.end = self.end or delta.end
+        self.prompt_tokens = delta.prompt_tokens or self.prompt_tokens
         text, specials = self._held + delta.text, self._added.specials
         self._held = (
             max(filter(text.endswith, specials), key=len) if text.endswith(specials) else ""
@@ -35,28 +37,18 @@ class Reply:
             self._uncounted.append(delta.text)
         else:
             self._uncounted.clear()
-        for step in self._text(text.removesuffix(self._held), tokens):
-            yield replace(step, input_tokens=delta.prompt_tokens)
+        yield from self._keeper.read(text.removesuffix(self._held), tokens)
 
-    def close(self) -> Iterator[Step]:
-        """The last steps, wherever the reply ended or was dropped."""
+    def close(self) -> Iterator[TextChunk]:
+        """The last chunks, wherever the reply ended or was dropped."""
+        keeper = self._keeper
         if any(self._uncounted):
-            yield Step((), self._count("".join(self._uncounted)))
-        if self.end != "stop" or self._reader.cut:
+            yield TextChunk("", self._count("".join(self._uncounted)))
+        if self.end != "stop" or keeper.cut:
             return
-        reader = self._reader
-        last = reader.finish()
-        if not (last.finished or reader.cut or self._held in self._added.stops.values()):
-            yield from self._text(self._held, 0)
-            last = reader.finish()
-        if not (last.finished or reader.cut):
-            raise ModelError("it stopped in the middle of the turn")
-        yield last
-
-    def _text(self, text: str, tokens: int) -> Iterator[Step]:
-        try:
-            step = self._reader.text(text, tokens)
-        except ForbiddenText as error:
-            yield error.step
-            raise
-        yield step
+        if not (keeper.can_stop or self._held in self._added.stops.values()):
+            yield from keeper.read(self._held, 0)
+        if not keeper.cut:
+            if not keeper.can_stop:
+                raise ModelError("it stopped in the middle of the turn")
+            yield from keeper.finish()

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from agentgrammar.grammar.export import to_structural_tag
 from agentgrammar.models.remote.model import RemoteModel
-from agentgrammar.models.remote.wire import Delta, Request, ServerFault
+from agentgrammar.models.remote.wire import Delta, ServerFault, ServerRequest
 
 
 class SGLangModel(RemoteModel):
@@ -23,7 +23,7 @@ class SGLangModel(RemoteModel):
     _advice = "it runs with --grammar-backend xgrammar, and with no reasoning parser"
     _export = staticmethod(to_structural_tag)
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: ServerRequest) -> dict[str, Any]:
         sampling = request.sampling
         parameters = {
             "structural_tag": json.dumps(request.grammar, ensure_ascii=False),

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from agentgrammar.errors import UserError
 from agentgrammar.grammar.export import to_structural_tag
 from agentgrammar.models.remote.model import RemoteModel
-from agentgrammar.models.remote.wire import Delta, Request, ServerFault
+from agentgrammar.models.remote.wire import Delta, ServerFault, ServerRequest
 
 
 class VLLMModel(RemoteModel):
@@ -23,7 +23,7 @@ class VLLMModel(RemoteModel):
     )
     _export = staticmethod(to_structural_tag)
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: ServerRequest) -> dict[str, Any]:
         sampling = request.sampling
         return {
             **({"model": self._model} if self._model else {}),

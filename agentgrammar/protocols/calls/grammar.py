@@ -1,10 +1,11 @@
 """The grammar of one call to any of a turn's tools.
 
-A tool's part is built when it is first offered, and kept for as long as its parameters are.
+A tool's part is built when it is first offered, and cached by content, so a server that gets the
+same tools with every request builds them once.
 """
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 from weakref import WeakKeyDictionary
 
 from agentgrammar.dialects import Dialect
@@ -12,41 +13,58 @@ from agentgrammar.dialects.placeholders import fill, split
 from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar, one_of, regex, sequence
 from agentgrammar.grammar.nodes import Labelled, Marker, Tag
-from agentgrammar.protocols.calls.arguments import arguments_grammar
+from agentgrammar.grammar.regular.memo import Memo
+from agentgrammar.protocols.calls.encodings import codec_for
 from agentgrammar.protocols.calls.labels import ARGUMENTS, CALL
-from agentgrammar.tools.declaration import Tool, parameters_of
-from agentgrammar.tools.parameters import Parameters
+from agentgrammar.tools.json_type import JsonType
+from agentgrammar.tools.spec import ToolSpec, arguments_type, naming
+
+MAX_CALL_MEMO_BYTES: Final = 2**26
+"""Roughly what is kept of the grammars of calls to recent tools."""
 
 _FREE_PARTS: Final = {"index": "[0-9]{1,9}", "id": "[a-zA-Z0-9]{9}"}
 
-_KNOWN: Final[WeakKeyDictionary[Parameters, dict[tuple[str, Dialect], list[Tag]]]] = (
-    WeakKeyDictionary()
-)
+
+class ToolGrammar(NamedTuple):
+    arguments: Grammar
+    spellings: list[Tag]
+    """The rest of each spelling of a call, from where the tool is first named."""
 
 
-def call_tags(dialect: Dialect, tools: Sequence[Tool]) -> tuple[Tag, ...]:
+_BY_CONTENT: Final = Memo(MAX_CALL_MEMO_BYTES)
+# A tool that is still in use keeps its grammar, however large, and whatever else is offered.
+_IN_USE: Final = WeakKeyDictionary[JsonType, dict[object, ToolGrammar]]()
+
+
+def call_tags(dialect: Dialect, tools: Sequence[ToolSpec]) -> tuple[Tag, ...]:
     """One tag for each way to spell a call. There is at least one tool."""
-    by_spelling = zip(*(_from_the_name(dialect, tool) for tool in tools), strict=True)
+    by_spelling = zip(*(tool_grammar(dialect, tool).spellings for tool in tools), strict=True)
     return tuple(
         _spelled(spelling.partition("$name")[0], one_of(*named))
         for spelling, named in zip(dialect.calls.spellings, by_spelling, strict=True)
     )
 
 
-def _from_the_name(dialect: Dialect, tool: Tool) -> list[Tag]:
-    """The rest of each spelling, from where the tool is first named."""
-    known = _KNOWN.setdefault(parameters_of(tool), {})
-    tags = known.get((tool.name, dialect))
-    if tags is None:
-        _check_name(dialect, tool.name)
-        calls = dialect.calls
-        arguments, tags = Labelled(ARGUMENTS, arguments_grammar(calls.arguments, tool)), []
-        for spelling in calls.spellings:
-            opening, closing = spelling[spelling.index("$name") :].split("$arguments")
-            rest = Labelled(CALL + tool.name, sequence(arguments, *_parts(split(closing))))
-            tags.append(_spelled(fill(opening, name=tool.name), rest))
-        known[tool.name, dialect] = tags
-    return tags
+def tool_grammar(dialect: Dialect, tool: ToolSpec) -> ToolGrammar:
+    type_ = arguments_type(tool)
+    known, key = _IN_USE.setdefault(type_, {}), (tool.name, dialect, type_.digest)
+    if (grammar := known.get(key)) is None:
+        entry = _BY_CONTENT.entries.get(key)
+        grammar = known[key] = entry[0] if entry else _build(dialect, tool)
+        _BY_CONTENT.add(key, grammar, grammar.spellings[0].size)
+    return grammar
+
+
+def _build(dialect: Dialect, tool: ToolSpec) -> ToolGrammar:
+    _check_name(dialect, tool.name)
+    with naming(tool.name):
+        arguments = codec_for(dialect.calls.arguments).grammar(arguments_type(tool))
+    labelled, tags = Labelled(ARGUMENTS, arguments), []
+    for spelling in dialect.calls.spellings:
+        opening, closing = spelling[spelling.index("$name") :].split("$arguments")
+        rest = Labelled(CALL + tool.name, sequence(labelled, *_parts(split(closing))))
+        tags.append(_spelled(fill(opening, name=tool.name), rest))
+    return ToolGrammar(arguments, tags)
 
 
 def _check_name(dialect: Dialect, name: str) -> None:

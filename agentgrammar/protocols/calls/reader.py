@@ -7,19 +7,20 @@ from agentgrammar.dialects import Dialect
 from agentgrammar.events import ToolCallDelta, ToolCallStart
 from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart
 from agentgrammar.messages import RecordedCall
+from agentgrammar.protocols.calls.encodings import codec_for
+from agentgrammar.protocols.calls.encodings.codec import Decoder
 from agentgrammar.protocols.calls.labels import ARGUMENTS, CALL
-from agentgrammar.protocols.calls.to_json import to_json
 
 
 class CallReader:
     """Reads the calls of one turn. `call_ids` supplies an id for each."""
 
     def __init__(self, dialect: Dialect, call_ids: Iterator[str]) -> None:
-        self._encoding = dialect.calls.arguments
+        self._codec = codec_for(dialect.calls.arguments)
         self._call_ids = call_ids
         self._call = ToolCallStart("", "")
         self._chunks: list[str] = []
-        self._to_json: Callable[[SpanPiece], str] | None = None
+        self._decode: Decoder | None = None
 
     def read(self, piece: SpanPiece) -> ToolCallStart | ToolCallDelta | RecordedCall | None:
         """What `piece` adds. It takes every piece between the start of `CALLS` and its end."""
@@ -32,10 +33,10 @@ class CallReader:
                 call = self._call
                 return RecordedCall(call.tool_call_id, call.tool_name, "".join(self._chunks))
             case SpanStart(label) if label == ARGUMENTS:
-                self._to_json = to_json(self._encoding)
-        text = self._to_json(piece) if self._to_json else ""
+                self._decode = self._codec.decoder()
+        text = self._decode(piece) if self._decode else ""
         if isinstance(piece, SpanEnd) and piece.label == ARGUMENTS:
-            self._to_json = None
+            self._decode = None
         return self._delta(text) if text else None
 
     def _delta(self, text: str) -> ToolCallDelta:

@@ -14,21 +14,20 @@ from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Dispatch, Labelled, Marker, Tag, Text
 from agentgrammar.grammar.regular import chars, complement, intersect, pattern_automaton
 from agentgrammar.grammar.regular.free_text import text_without
-from agentgrammar.protocols.calls.arguments import arguments_grammar
-from agentgrammar.protocols.calls.grammar import call_tags
+from agentgrammar.protocols.calls.grammar import call_tags, tool_grammar
 from agentgrammar.protocols.calls.labels import CALLS
 from agentgrammar.protocols.calls.reader import CallReader
-from agentgrammar.tools.declaration import Tool
+from agentgrammar.tools.spec import ToolSpec
 
 _NEWLINES: Final = repeat("\n", max=3)
 _NEWLINE: Final = repeat("\n", max=1)
 
 
-class TurnSyntax:
+class DialectSyntax:
     """For one turn that offers `tools`. `after_results` says that its prompt ends in results."""
 
     def __init__(
-        self, dialect: Dialect, tools: Sequence[Tool] = (), *, after_results: bool = False
+        self, dialect: Dialect, tools: Sequence[ToolSpec] = (), *, after_results: bool = False
     ) -> None:
         self._dialect = dialect
         self._channels = channels = dialect.channels
@@ -47,9 +46,9 @@ class TurnSyntax:
     def reader(self, call_ids: Iterator[str]) -> CallReader:
         return CallReader(self._dialect, call_ids)
 
-    def arguments(self, tool: Tool) -> Grammar:
+    def arguments(self, tool: ToolSpec) -> Grammar:
         """The part of a call that holds the tool's arguments."""
-        return arguments_grammar(self._dialect.calls.arguments, tool)
+        return tool_grammar(self._dialect, tool).arguments
 
     def thinking(self, body: Grammar, *, first: bool = True) -> Grammar:
         """Free text in `body` ends at the closing marker. `first`: nothing precedes it."""

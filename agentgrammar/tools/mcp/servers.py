@@ -20,10 +20,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 from agentgrammar.checks import check_count, check_number
 from agentgrammar.errors import AgentRunError, UserError
-from agentgrammar.tools.declaration import Tool, is_tool_name, naming
+from agentgrammar.tools.declaration import Tool
 from agentgrammar.tools.invocation import failure
 from agentgrammar.tools.mcp.arguments import ServerParameters
 from agentgrammar.tools.mcp.connection import Connection, Transport
+from agentgrammar.tools.spec import is_tool_name, naming
 from agentgrammar.tools.toolbox import Toolset
 
 

@@ -7,7 +7,6 @@ import pytest
 from pydantic import BaseModel, Field
 
 from agentgrammar import Agent
-from agentgrammar.agent.agent import first_turn
 from agentgrammar.dialects.families import DIALECTS
 from agentgrammar.grammar.export import to_gbnf, to_structural_tag
 from agentgrammar.models import ScriptedModel
@@ -42,7 +41,7 @@ def greet_all(
 
 async def turn_in(dialect, **options):
     agent = Agent(ScriptedModel([], dialect=dialect), tools=[greet, greet_all], **options)
-    return (await first_turn(agent, "Go.")).grammar
+    return (await agent.prepare("Go.")).grammar
 
 
 def ours(grammar, text):

@@ -17,7 +17,7 @@ from tests.models.networks import (
     byte_model,
     byte_network,
     check_against_the_plain_path,
-    steps_of,
+    chunks_of,
     tiny_network,
     write,
     write_plainly,
@@ -109,12 +109,12 @@ async def test_forced_tokens_share_a_pass_and_those_at_the_end_need_none():
         assert len(passes) == 2
 
 
-@pytest.mark.parametrize(("limit", "finished"), [(3, False), (7, False), (8, True)])
-async def test_forced_tokens_count_against_the_limit(limit, finished):
+@pytest.mark.parametrize(("limit", "reason"), [(3, "length"), (7, "length"), (8, "stop")])
+async def test_forced_tokens_count_against_the_limit(limit, reason):
     with byte_model() as model:
-        steps = [s async for s in steps_of(model, "Go", regex("[a-z]forced"), max_tokens=limit)]
-    assert sum(step.tokens for step in steps) == limit
-    assert steps[-1].finished == finished
+        turn = chunks_of(model, "Go", regex("[a-z]forced"), max_tokens=limit)
+        *tokens, stop = [chunk async for chunk in turn]
+    assert (len(tokens), stop.reason) == (limit, reason)
 
 
 async def test_turns_that_start_together_read_their_common_prefix_once():

@@ -12,6 +12,7 @@ import torch
 
 from agentgrammar import Agent, GrammarError, ModelError, UserError
 from agentgrammar.grammar import regex, token
+from agentgrammar.models import Stop
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.kv_cache import KVCache
 from agentgrammar.models.local.scheduler import STEPS_AHEAD
@@ -20,7 +21,8 @@ from tests.models.networks import (
     byte_model,
     byte_network,
     byte_tokenizer,
-    steps_of,
+    chunks_of,
+    text_of,
     write,
     write_plainly,
 )
@@ -90,18 +92,18 @@ async def test_each_turn_keeps_its_own_grammar_settings_and_seed(model):
 
 
 async def test_a_turn_joins_and_leaves_while_another_is_under_way(model, network):
-    async with aclosing(steps_of(model, "First")) as steps:
-        first = [await anext(steps)]
+    async with aclosing(chunks_of(model, "First")) as chunks:
+        first = [await anext(chunks)]
         assert await write(model, "Second") == write_plainly(network, "Second")
-        first += [step async for step in steps]
-    assert "".join(p.text for step in first for p in step.pieces) == write_plainly(network, "First")
+        first += [chunk async for chunk in chunks]
+    assert text_of(first) == write_plainly(network, "First")
 
 
 async def test_a_lagging_consumer_pauses_its_turn_and_leaving_ends_it(model, network):
     threads = []
     with before_each_pass(network, lambda _: threads.append(threading.current_thread())):
-        async with aclosing(steps_of(model, "Go", ENDLESS)) as steps:
-            await anext(steps)
+        async with aclosing(chunks_of(model, "Go", ENDLESS)) as chunks:
+            await anext(chunks)
             await idle(model)
             assert len(threads) == 1 + STEPS_AHEAD
         await idle(model)
@@ -112,10 +114,10 @@ async def test_a_lagging_consumer_pauses_its_turn_and_leaving_ends_it(model, net
 
 async def test_a_consumer_may_wait_for_a_turn_that_needs_its_place(network):
     with byte_model(network, max_batch_size=1) as model:
-        async with aclosing(steps_of(model, "Outer")) as steps:
-            await anext(steps)
+        async with aclosing(chunks_of(model, "Outer")) as chunks:
+            await anext(chunks)
             assert await write(model, "Inner") == write_plainly(network, "Inner")
-            assert [step async for step in steps][-1].finished
+            assert [chunk async for chunk in chunks][-1] == Stop("stop")
 
 
 async def test_cancelling_stops_one_turn_within_a_step_and_spares_the_other(model, network):
@@ -183,8 +185,8 @@ async def test_broken_logits_and_a_bad_grammar_fail_only_their_own_turns(model, 
 
 async def test_a_crowd_waits_with_no_prompt_matcher_or_cache(network, monkeypatch):
     with byte_model(network, max_batch_size=2) as model:
-        encode, prompts, decodings, ahead = model._template.encode, [], weakref.WeakSet(), []
-        monkeypatch.setattr(model._template, "encode", lambda c: prompts.append(1) or encode(c))
+        encode, prompts, decodings, ahead = model.template.encode, [], weakref.WeakSet(), []
+        monkeypatch.setattr(model.template, "encode", lambda c: prompts.append(1) or encode(c))
         advance = Decoding.advance
 
         def watch(turn, sampled):

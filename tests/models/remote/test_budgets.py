@@ -8,8 +8,7 @@ from pydantic import BaseModel, Field
 from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated
 from agentgrammar.events import SectionDelta, ThinkingDelta, TurnEnd
 from agentgrammar.grammar import nodes, one_of, repeat, sequence, tag, text
-from agentgrammar.grammar.spans import SpanText
-from agentgrammar.models.remote.reading import Cut, TurnReader
+from agentgrammar.models.remote.budgets import BudgetKeeper, Cut
 from agentgrammar.models.remote.remainder import remainder
 from agentgrammar.protocols import Answer, Tag
 from tests.grammar.sampling import all_texts
@@ -100,16 +99,15 @@ async def test_each_round_of_a_list_has_its_own_budget(server, protocol, connect
 )
 def test_a_cut_is_the_same_for_any_frames_and_cannot_close_early(written, kept, size):
     grammar = tag("<", nodes.Labelled("note", text(max_tokens=3)), "\n\n")
-    reader, steps = TurnReader(grammar, count=len), []
+    keeper, chunks = BudgetKeeper(grammar, count=len), []
     for start in range(0, len(written) + 1, size):
-        steps.append(reader.text(("<" + written)[start : start + size], 0))
-        if reader.cut:
+        chunks += keeper.read(("<" + written)[start : start + size], 0)
+        if keeper.cut:
             break
-    assert reader.cut == Cut("note", "<", kept)
-    steps += reader.text("\n\n", 0), reader.finish()
-    pieces = [piece for step in steps for piece in step.pieces]
-    assert "".join(piece.text for piece in only(SpanText, pieces)) == f"<{kept}\n\n"
-    assert [label for step in steps for label in step.cuts] == ["note"]
+    assert keeper.cut == Cut("note", "<", kept)
+    assert [chunk.budget_spent for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
+    chunks += *keeper.read("\n\n", 0), *keeper.finish()
+    assert "".join(chunk.text for chunk in chunks) == f"<{kept}\n\n"
 
 
 NOTE = tag("(", nodes.Labelled("note", text(excludes=["("], max_tokens=1)), ")")

@@ -7,7 +7,7 @@ from agentgrammar import Tool
 from agentgrammar.dialects import named_dialect
 from agentgrammar.engine.spans import SpanReader, UnexpectedText
 from agentgrammar.messages import RecordedCall
-from agentgrammar.protocols.calls import CallReader, TurnSyntax
+from agentgrammar.protocols.calls import CallReader, DialectSyntax
 from tests.engine.driving import tokens_in
 from tests.grammar.sampling import byte_engine
 
@@ -20,7 +20,7 @@ def tool_with(name="f", /, **properties):
 
 
 def calls_grammar(dialect, *tools):
-    return TurnSyntax(named_dialect(dialect), tools).calls(1, 2)
+    return DialectSyntax(named_dialect(dialect), [tool.spec for tool in tools]).calls(1, 2)
 
 
 def read(dialect, grammar, text, chunk_size=None):

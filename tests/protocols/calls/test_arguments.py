@@ -10,13 +10,11 @@ import pytest
 from pydantic import Field
 
 from agentgrammar import Agent, GrammarError, Tool, UnsupportedSchemaError
-from agentgrammar.agent.agent import first_turn
 from agentgrammar.dialects import named_dialect
 from agentgrammar.events import ToolCallDelta
 from agentgrammar.messages import ToolMessage
 from agentgrammar.models import ScriptedModel
-from agentgrammar.protocols.calls import arguments as call_arguments
-from agentgrammar.protocols.calls import to_json
+from agentgrammar.protocols.calls.encodings import codec, xml
 from agentgrammar.tools.mcp.arguments import ServerParameters
 from agentgrammar.tools.parameters import RawParameters
 from tests.grammar.sampling import seeded
@@ -130,7 +128,7 @@ def test_a_pattern_too_large_for_raw_text_is_reported_and_checked_afterwards():
 
     turns = [written("qwen3_6", {"v": text}) for text in ("a", "a-")]
     agent = Agent(ScriptedModel([*turns, "Done."], dialect="qwen3_6"), tools=[f])
-    [gap] = asyncio.run(first_turn(agent, "Go.", deps=None, model=None)).unenforced["tool f"]
+    [gap] = asyncio.run(agent.prepare("Go.", deps=None, model=None)).unenforced["tool f"]
     assert gap.path.endswith("/v/pattern")
     results = only(ToolMessage, agent.run_sync("Go.").all_messages())
     assert [result.outcome for result in results] == ["retry", "ok"]
@@ -250,8 +248,8 @@ def test_an_encoding_takes_just_the_values_that_json_does(dialect):
 @pytest.mark.parametrize("dialect", ENCODINGS[1:])
 def test_a_long_argument_streams_and_none_of_it_is_read_twice(dialect, monkeypatch):
     escaped = []
-    quote = to_json.quote
-    monkeypatch.setattr(to_json, "quote", lambda text: escaped.append(text) or quote(text))
+    quote = codec.quote
+    monkeypatch.setattr(codec, "quote", lambda text: escaped.append(text) or quote(text))
     value = "a <line> of 'text'\n" * 2000
     grammar = calls_grammar(dialect, tool_with(v={"type": ["string", "null"]}))
     _, *deltas, call = read(dialect, grammar, written(dialect, {"v": value}), 64)
@@ -261,13 +259,15 @@ def test_a_long_argument_streams_and_none_of_it_is_read_twice(dialect, monkeypat
     assert value.startswith(deltas[len(deltas) // 2].partial_args["v"])
 
 
-def test_a_tools_arguments_are_built_once_for_all_turns(monkeypatch):
+def test_a_tools_arguments_are_built_once_for_all_turns_and_all_equal_tools(monkeypatch):
     built = []
-    build = call_arguments.keyed_arguments
-    monkeypatch.setattr(call_arguments, "keyed_arguments", lambda *a: built.append(a) or build(*a))
-    tools = [tool_with(f"tool_{n}", **{f"key_{n}": STRING}) for n in range(20)]
+    build = xml.keyed_arguments
+    monkeypatch.setattr(xml, "keyed_arguments", lambda *a: built.append(a) or build(*a))
+    tools, equal = (
+        [tool_with(f"tool_{n}", **{f"key_{n}": STRING}) for n in range(20)] for _ in "ab"
+    )
     text = named_dialect("glm4_7").calls.write([("tool_7", {"key_7": "x"})])
-    for offered in (tools, tools[5:], tools):
+    for offered in (tools, tools[5:], equal):
         assert arguments_in("glm4_7", calls_grammar("glm4_7", *offered), text) == [{"key_7": "x"}]
     assert len(built) == len(tools)
 

@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 from agentgrammar.dialects import Dialect
 from agentgrammar.dialects.detection import Entry, Support, fit_dialect
 from agentgrammar.errors import ModelError, UserError
-from agentgrammar.models.base import Chat, Prompt
-from agentgrammar.models.conversation import lay_out
-from agentgrammar.models.prompt_encoder import PromptEncoder
+from agentgrammar.models.prompts.chat import Chat, Prompt
+from agentgrammar.models.prompts.encoder import PromptEncoder
+from agentgrammar.models.prompts.layout import lay_out
 
 
 class ChatTemplate:
@@ -57,6 +57,9 @@ class ChatTemplate:
                 raise
         # A template may fail on a schema that its authors never thought of.
         return self._encode(chat, replace(self._support, tools=False))
+
+    def count(self, text: str) -> int:
+        return self.encoder.count(text)
 
     def _encode(self, chat: Chat, support: Support) -> Prompt:
         messages, tools = lay_out(chat, self.dialect, self.encoder.shield, support)

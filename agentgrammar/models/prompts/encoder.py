@@ -15,7 +15,7 @@ from collections.abc import Iterable
 
 from tokenizers import AddedToken, Tokenizer
 
-from agentgrammar.models.base import Prompt
+from agentgrammar.models.prompts.chat import Prompt
 
 
 class PromptEncoder:

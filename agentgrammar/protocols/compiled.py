@@ -1,7 +1,8 @@
-"""An agent's protocol and `output_type`, and what they come to in one turn.
+"""A protocol with the type of its answer, in two stages.
 
-A `TurnShape` is checked once and shared by all runs. A `TurnFormat` adds the model's dialect, the
-tools on offer and the `Choices` of the moment.
+A `CompiledProtocol` is checked once, and shared by all the turns that use it. Binding it to one
+turn's dialect, tools and `Choices` gives a `BoundProtocol`: that turn's grammar, what its prompt
+says of the format, and the way to read what the model writes.
 """
 
 from collections import Counter
@@ -14,9 +15,8 @@ from agentgrammar.errors import UserError
 from agentgrammar.events import ToolCall
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.nodes import NOTHING, Unenforced
-from agentgrammar.messages import ToolMessage
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts
-from agentgrammar.protocols.calls import TurnSyntax
+from agentgrammar.protocols.calls import DialectSyntax
 from agentgrammar.protocols.contents import AnyText, Content, Json, answer_content
 from agentgrammar.protocols.declaration import checked_parts
 from agentgrammar.protocols.description import describe, describe_answer, nudge, reminder
@@ -24,20 +24,20 @@ from agentgrammar.protocols.instances import Reading, read_turn
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.protocols.parts import Group, Output, Part, Section, name_of, walk
 from agentgrammar.protocols.plain import PLAIN, plain_grammar
-from agentgrammar.protocols.reader import TurnReader
+from agentgrammar.protocols.reader import EventReader
 from agentgrammar.protocols.ready_made import Plain
 from agentgrammar.protocols.turn_grammar import Materials, protocol_grammar
 from agentgrammar.tools.choices import TurnChoices
 
 
 @dataclass(frozen=True, slots=True)
-class TurnFormat:
+class BoundProtocol:
     offer: Offer
-    """The run's, less the tools if the protocol has no room for a call."""
+    """What the request offers, without the tools if the protocol has no place for a call."""
     grammar: Grammar
     instructions: str
     _answer: AnyText | Json
-    _syntax: TurnSyntax
+    _syntax: DialectSyntax
     _root: Group
     _parts: Mapping[str, Part]
     _contents: Mapping[Part, Content]
@@ -55,14 +55,14 @@ class TurnFormat:
         """Whether a turn with no call and no answer is a slip, and not one that was declared."""
         return self._root is PLAIN
 
-    def reader(self, call_ids: Iterator[str]) -> TurnReader:
+    def reader(self, call_ids: Iterator[str]) -> EventReader:
         calls, padded = self._syntax.reader(call_ids), self._syntax.padded
-        return TurnReader(self._root, self._parts, self._contents, calls, padded=padded)
+        return EventReader(self._root, self._parts, self._contents, calls, padded=padded)
 
-    def validate(self, reader: TurnReader, valid: Sequence[ToolCall]) -> Reading:
+    def validate(self, reader: EventReader, valid: Sequence[ToolCall]) -> Reading:
         return read_turn(reader, self._contents, valid)
 
-    def names(self, labels: Iterable[str]) -> tuple[str, ...]:
+    def field_names(self, labels: Iterable[str]) -> tuple[str, ...]:
         return tuple(name_of(self._parts[label]) for label in labels)
 
     def unenforced(self) -> dict[str, tuple[Unenforced, ...]]:
@@ -74,18 +74,24 @@ class TurnFormat:
         return {place: found for place, one in grammars.items() if (found := one.unenforced)}
 
 
-class TurnShape:
-    def __init__(self, protocol: type | None, output_type: Any) -> None:
-        self._answer = answer_content(output_type)
+class CompiledProtocol:
+    def __init__(self, protocol: type | None, answer: Any, *, lenient: bool = False) -> None:
+        self._answer = answer_content(answer, lenient=lenient)
         self._root, self._excludes = PLAIN, dict[Part, tuple[str, ...]]()
         if protocol is not None and protocol is not Plain:
             self._root, self._excludes = checked_parts(protocol, self._answer)
         self._labels = dict(_labels(self._root))
         self._parts = {label: part for part, label in self._labels.items()}
 
-    async def for_turn(
-        self, dialect: Dialect, offer: Offer, choices: TurnChoices, thinking_tokens: int | None
-    ) -> TurnFormat:
+    async def bind(
+        self,
+        dialect: Dialect,
+        offer: Offer,
+        choices: TurnChoices,
+        *,
+        thinking_tokens: int | None,
+        after_results: bool,
+    ) -> BoundProtocol:
         answer = await self._answer.for_turn(choices)
         contents: dict[Part, Content] = {}
         for part in self._labels:
@@ -93,8 +99,7 @@ class TurnShape:
                 contents[part] = await part.content.for_turn(choices)
             elif isinstance(part, Output):
                 contents[part] = answer if part.max_tokens is None else AnyText(part.max_tokens)
-        after_results = isinstance(choices.context.messages[-1], ToolMessage)
-        syntax = TurnSyntax(dialect, offer.tools, after_results=after_results)
+        syntax = DialectSyntax(dialect, offer.tools, after_results=after_results)
         materials = Materials(syntax, self._labels, contents, offer.max_calls, thinking_tokens)
         paragraphs = [describe_answer(answer)]
         if self._root is PLAIN:
@@ -104,7 +109,7 @@ class TurnShape:
             grammar = protocol_grammar(self._root, self._excludes, materials, _wanted(offer))
             paragraphs.insert(0, describe(self._root, contents, syntax))
         instructions = "\n\n".join(filter(None, paragraphs))
-        return TurnFormat(
+        return BoundProtocol(
             offer,
             grammar,
             instructions,
@@ -133,7 +138,11 @@ def _wanted(offer: Offer) -> Acts:
 
 
 def _labels(root: Group) -> Iterator[tuple[Part, str]]:
-    """Each names its field, for the errors of back ends. Inner parts get the plainest."""
+    """A label for each part, which names its field so that errors can quote it.
+
+    A tag and its content share a field. The content's label is the bare name, since it is the one
+    that errors quote, and the others are numbered.
+    """
     seen = Counter[str]()
     for part in reversed(list(walk(root))):
         seen[part.field] += 1

@@ -1,14 +1,15 @@
-"""Arguments as a list of keys and values in which a string may be raw text, framed exactly.
+"""What XML and Python arguments share: a list of keys and values, where a string may be raw text.
 
 Nothing in such a text says what type a value has, so labels carry the schema's verdict to whoever
 reads it. Where a text is both a string and another value, as `null` is for an optional string, the
 parser prefers the reading with fewer labels, which is the other value.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
-from agentgrammar.grammar.arguments.literals import with_gaps_noted
+from agentgrammar.grammar.arguments.literals import UNDECLARED_KEY, with_gaps_noted
 from agentgrammar.grammar.arguments.strings import raw_string, text_before
 from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.builders import repeat, sequence
@@ -24,13 +25,14 @@ from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import ANY_STRING, ObjectCase, Schema, StringCase
 from agentgrammar.grammar.schema.layout import Layout, Parts, either
 from agentgrammar.grammar.schema.objects import object_grammar
+from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
+from agentgrammar.protocols.calls.encodings.codec import escaped
+from agentgrammar.protocols.calls.labels import ARGUMENTS
 
 KEY: Final = "key"
 VALUE: Final = "value"
 RAW: Final = "raw"
 """Fills a `VALUE` that is a string as raw text. Any other is in the builder's notation."""
-
-UNDECLARED_KEY: Final = r"[A-Za-z0-9_.\-\u{a1}-\u{10ffff}]+"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,3 +102,24 @@ class _Keyed:
 def _framed(frame: tuple[str, str], label: str, body: Grammar) -> Grammar:
     before, after = (Marker(marker) if marker else "" for marker in frame)
     return NOTHING if body is NOTHING else sequence(before, Labelled(label, body), after)
+
+
+class KeyedDecoder:
+    """Writes the labelled keys and values as JSON. `literal` converts a value that isn't raw."""
+
+    def __init__(self, literal: Callable[[str], str]) -> None:
+        self._writers = {KEY: escaped, RAW: escaped, VALUE: literal}
+        self._open: list[str] = []
+        self._comma = ""
+
+    def read(self, piece: SpanPiece) -> str:
+        match piece:
+            case SpanStart(label):
+                self._open.append(label)
+                return {ARGUMENTS: "{", KEY: self._comma + '"', RAW: '"'}.get(label, "")
+            case SpanText(text):
+                write = self._writers.get(self._open[-1])
+                return write(text) if write else ""
+            case SpanEnd():
+                self._comma = ", "
+                return {ARGUMENTS: "}", KEY: '": ', RAW: '"'}.get(self._open.pop(), "")

@@ -24,7 +24,7 @@ from agentgrammar.messages import (
     SystemMessage,
     ToolMessage,
 )
-from agentgrammar.models.base import Chat
+from agentgrammar.models.prompts.chat import Chat
 
 Shield = Callable[[str], str]
 

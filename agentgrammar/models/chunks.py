@@ -1,0 +1,57 @@
+"""What a model yields as it writes a turn: tokens or text, and then why it stopped."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Final, Literal
+
+from agentgrammar.errors import ModelError
+
+_QUOTED_BYTES: Final = 40
+
+
+@dataclass(frozen=True, slots=True)
+class TokenChunk:
+    """One token of the model's `vocabulary`."""
+
+    token: int
+    _: KW_ONLY
+    budget_spent: bool = False
+    """The matcher's `budget_spent` once it has accepted the token."""
+
+
+@dataclass(frozen=True, slots=True)
+class TextChunk:
+    """Some text, with control tokens spelled out. As bytes, it may end inside a character."""
+
+    text: str | bytes
+    tokens: int
+    """How many tokens it took."""
+    _: KW_ONLY
+    budget_spent: bool = False
+    """Whether the back end ended a text here, because that had used its token budget."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """The end of a turn: `"stop"` if the model ended it, or `"length"` if it ran out of tokens."""
+
+    reason: Literal["stop", "length"]
+    _: KW_ONLY
+    input_tokens: int | None = None
+    """The prompt's length as a server counted it, which replaces `len(prompt.tokens)`."""
+
+
+Chunk = TokenChunk | TextChunk | Stop
+
+
+def as_bytes(text: str | bytes) -> bytes:
+    """A lone surrogate becomes bytes that no grammar accepts."""
+    return text.encode(errors="surrogatepass") if isinstance(text, str) else text
+
+
+def forbidden_text(subject: str, output: bytes, offset: int) -> ModelError:
+    """The error for an `output` that leaves its grammar at `offset`."""
+    before = output[:offset][-_QUOTED_BYTES:].decode(errors="ignore")
+    after = output[offset:][:_QUOTED_BYTES].decode(errors="ignore")
+    return ModelError(
+        f"the grammar forbids {subject} at byte {offset}: {after!r} can't follow {before!r}"
+    )

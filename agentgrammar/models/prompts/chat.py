@@ -1,0 +1,40 @@
+"""What goes into a chat template, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from agentgrammar.dialects import Dialect
+from agentgrammar.messages import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    """All that the model is to read for one turn."""
+
+    instructions: str
+    messages: Sequence[Message]
+    tools: Sequence[dict[str, Any]] = ()
+    """The `name`, `description` and `parameters` of each tool on offer."""
+    answer_format: str = ""
+    """The protocol and the answer's schema. It comes last in the system prompt."""
+    reminder: str = ""
+    """What follows tool results if the chat template has no place for them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A rendered conversation, which ends where the model's turn begins."""
+
+    text: str
+    tokens: Sequence[int]
+    """Give the model these. Tokenising `text` again would turn users' text into control tokens."""
+
+
+class Template(Protocol):
+    dialect: Dialect
+
+    def encode(self, chat: Chat) -> Prompt: ...
+
+    def count(self, text: str) -> int:
+        """The number of tokens in a model's own text."""

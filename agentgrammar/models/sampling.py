@@ -1,0 +1,60 @@
+"""How a turn's tokens are picked: the run's settings, and the model's defaults for the rest.
+
+Every back end gets the result, so all of them sample alike.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from agentgrammar.errors import UserError
+from agentgrammar.settings import DEFAULT_MAX_TOKENS, ModelSettings
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sampling:
+    """The fields mean what they do in transformers. The default of each turns it off."""
+
+    max_tokens: int = DEFAULT_MAX_TOKENS
+    temperature: float = 0
+    """0 takes the likeliest token."""
+    top_k: int = 0
+    top_p: float = 1
+    min_p: float = 0
+    typical_p: float = 1
+    epsilon_cutoff: float = 0
+    eta_cutoff: float = 0
+    repetition_penalty: float = 1
+    seed: int | None = None
+
+    @classmethod
+    def of(cls, settings: ModelSettings, config: Mapping[str, Any]) -> Self:
+        """`config` is the model's generation config."""
+        values = {"temperature": 1}
+        defaults = {**config, "max_tokens": config.get("max_new_tokens") or None, "seed": None}
+        for field in fields(cls):
+            for value in (defaults.get(field.name), getattr(settings, field.name, None)):
+                if value is not None:
+                    values[field.name] = value
+        # Asking for top-k or top-p is asking to sample, even of a model that is greedy by default.
+        asked = any(v is not None for v in (settings.temperature, settings.top_k, settings.top_p))
+        if not (asked or config.get("do_sample")):
+            values["temperature"] = 0
+        return cls(**values)
+
+
+def load_generation_config(source: str) -> dict[str, Any]:
+    """What `generation_config.json` sets, or nothing if the model has no such file."""
+    from transformers.utils.hub import cached_file  # `GenerationConfig` would import torch
+
+    try:
+        path = cached_file(source, "generation_config.json") if source else None
+    except (OSError, ValueError):
+        return {}
+    try:
+        config = json.loads(Path(path).read_bytes()) if path else {}
+        return {name: value for name, value in config.items() if value is not None}
+    except (OSError, ValueError, AttributeError) as error:
+        raise UserError(f"{path} is not a JSON object: {error}") from error

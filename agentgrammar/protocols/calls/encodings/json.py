@@ -1,0 +1,24 @@
+"""Arguments as one JSON object, which need no decoding."""
+
+from agentgrammar.dialects import JsonArguments
+from agentgrammar.grammar import Grammar
+from agentgrammar.grammar.arguments.literals import LiteralBuilder
+from agentgrammar.grammar.schema.build import Builder
+from agentgrammar.grammar.schema.layout import layout_of
+from agentgrammar.grammar.schema.normalise import Normaliser
+from agentgrammar.protocols.calls.encodings.codec import Codec, Decoder, of_text
+from agentgrammar.tools.json_type import JsonType
+
+
+class JsonCodec(Codec):
+    def __init__(self, encoding: JsonArguments) -> None:
+        self._sort_keys = encoding.sort_keys
+
+    def grammar(self, type_: JsonType) -> Grammar:
+        return super().grammar(type_) if self._sort_keys else type_.grammar
+
+    def decoder(self) -> Decoder:
+        return of_text(str)
+
+    def _builder(self, normaliser: Normaliser) -> Builder:
+        return LiteralBuilder(normaliser, layout_of("flexible"), lenient=True, order=str)

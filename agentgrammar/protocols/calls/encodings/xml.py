@@ -1,0 +1,35 @@
+"""Arguments as one element each, in which a string is raw text and any other value a literal."""
+
+from agentgrammar.dialects import XmlArguments
+from agentgrammar.dialects.placeholders import fill
+from agentgrammar.grammar import Grammar
+from agentgrammar.grammar.arguments.literals import LiteralBuilder
+from agentgrammar.grammar.schema.build import Builder
+from agentgrammar.grammar.schema.cases import Schema
+from agentgrammar.grammar.schema.layout import layout_of
+from agentgrammar.grammar.schema.normalise import Normaliser
+from agentgrammar.protocols.calls.encodings.codec import Codec, Decoder
+from agentgrammar.protocols.calls.encodings.keyed import KeyedDecoder, KeyedStyle, keyed_arguments
+from agentgrammar.protocols.calls.encodings.python import PythonDecoder, PythonSpelling
+
+
+class XmlCodec(Codec):
+    def __init__(self, encoding: XmlArguments) -> None:
+        before_key, rest = encoding.element.split("$key")
+        middle, closing = rest.split("$value")
+        self._python_literals = encoding.python_literals
+        self._style = KeyedStyle(
+            before_key=before_key,
+            frame=(fill(middle, is_string="false"), closing),
+            raw_frame=(fill(middle, is_string="true"), closing),
+        )
+
+    def decoder(self) -> Decoder:
+        return KeyedDecoder(PythonDecoder().feed if self._python_literals else str).read
+
+    def _builder(self, normaliser: Normaliser) -> Builder:
+        spelling = PythonSpelling if self._python_literals else None
+        return LiteralBuilder(normaliser, layout_of("flexible"), lenient=True, spelling=spelling)
+
+    def _build(self, builder: Builder, schema: Schema) -> Grammar:
+        return keyed_arguments(schema, builder, self._style)

@@ -1,0 +1,38 @@
+"""The base of what a model writes as JSON: a tool's arguments, an answer or a section.
+
+`TypedJson` comes from a Python type, and `RawJson` from a JSON Schema.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any, Self
+
+from agentgrammar.grammar import Grammar
+from agentgrammar.tools.choices import TurnChoices
+
+
+class JsonType(ABC):
+    schema: dict[str, Any]
+    """What a prompt shows, with `Choices` shortened."""
+    full_schema: dict[str, Any]
+    """What a grammar enforces, in any encoding."""
+    grammar: Grammar
+    """The grammar of `full_schema`, written as JSON."""
+    validates_all: bool
+    """Whether `validate` checks the whole schema, and not only what `grammar` leaves out."""
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Equal for equal schemas. The order of keys counts, since the model sees it."""
+        content = json.dumps([self.schema, self.full_schema, self.validates_all], default=repr)
+        return blake2b(content.encode(), digest_size=16).digest()
+
+    async def for_turn(self, choices: TurnChoices) -> Self:
+        """Held to this turn's `Choices`. Raises `EmptyChoices` if one has no values."""
+        return self
+
+    @abstractmethod
+    def validate(self, text: str) -> Any:
+        """The value that `text` spells. Raises `ModelRetry` with what is wrong with it."""

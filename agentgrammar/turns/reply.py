@@ -1,0 +1,47 @@
+"""What a turn came to."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agentgrammar.events import ToolCall, TurnEnd
+from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage
+from agentgrammar.protocols import Answer
+from agentgrammar.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class RejectedCall:
+    """A complete call that must not run."""
+
+    call: RecordedCall
+    reason: str
+    """In words for the model."""
+    outcome: Literal["retry", "denied"] = "retry"
+
+    def message(self) -> ToolMessage:
+        """The result to give the model in the next turn."""
+        return ToolMessage(self.call.tool_call_id, self.call.tool_name, self.reason, self.outcome)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reply:
+    message: AssistantMessage
+    """All that the model wrote, without a call that was cut off."""
+    usage: Usage
+    stop_reason: Literal["stop", "tool_calls", "length"]
+    calls: tuple[ToolCall, ...] = ()
+    """The calls that are valid."""
+    rejected: tuple[RejectedCall, ...] = ()
+    answer: Answer | None = None
+    """The validated answer, if the turn has one and all of the turn is valid."""
+    objection: str = ""
+    """What is wrong with the answer or a section, in words for the model."""
+    turn: Any = None
+    """An instance of the protocol, unless the turn was cut off."""
+    cuts: tuple[str, ...] = ()
+    """The fields that were closed because their token budgets ran out."""
+
+
+def turn_end(reply: Reply) -> TurnEnd | None:
+    """The event that ends the turn. One that was cut off has none."""
+    return None if reply.stop_reason == "length" else TurnEnd(reply.turn, reply.usage, reply.cuts)
