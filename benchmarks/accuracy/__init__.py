@@ -1,5 +1,12 @@
-"""How often a real model calls the right tools, with and without the grammar.
+"""Whether a real model does as well through agentgrammar as it does alone.
 
-`arms` lists the prompts and grammars compared, `outputs` has a model write for each and saves what
-it wrote, `verdicts` judges that, and `tables` counts the verdicts.
+| Study | Asks | Cases |
+|---|---|---|
+| `forbidden` | Does a tool ever run with a value that the grammar chose? | `limits` |
+| `legal` | Are right values near a limit let through? | `limits` |
+| `bfcl` | Are as many calls right, and does confidence tell which? | public data |
+| `tasks` | Does the shape of a turn change what gets done? | `worlds` |
+
+`alone` runs plain `generate`, `ours` runs the package, and both save what they get in a `store`.
+The studies judge those `records` afterwards, so a change to the judging needs no new run.
 """

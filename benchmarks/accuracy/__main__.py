@@ -1,65 +1,108 @@
-"""Measures how often a model's tool calls are valid and right. Stop it at will: it resumes."""
+"""Measures a model's calls with agentgrammar and without. Stop it at will: it resumes."""
 
 import argparse
 import asyncio
-import random
+from functools import partial
 from pathlib import Path
-from typing import Final
+from textwrap import indent
+from typing import Any, Final
 
+import torch
 from platformdirs import user_cache_path
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import agentgrammar
 from agentgrammar.models import TransformersModel
-from benchmarks.accuracy.arms import STUDIES
-from benchmarks.accuracy.outputs import Outputs
-from benchmarks.accuracy.tables import study_table
-from benchmarks.data import TOOL_CALLS, add_folder_argument, read_rows
+from benchmarks.accuracy import bfcl, ours, tasks, values
+from benchmarks.accuracy.alone import Alone
+from benchmarks.accuracy.bench import Bench
+from benchmarks.accuracy.records import Output, Record, Report
+from benchmarks.accuracy.store import Store, source_digest
+from benchmarks.data import TOOL_CALLS, add_folder_argument
 from benchmarks.report import PAGE, replace_section
 
 _PAGE: Final = PAGE.with_name("runtime.md")
+_STUDIES: Final = ("forbidden", "legal", "bfcl", "tasks")
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     add_folder_argument(parser)
-    parser.add_argument(
-        "--size", choices=["135M", "360M", "1.7B"], default="360M", help="SmolLM2's"
-    )
-    parser.add_argument("--rows", type=int, default=100, help="the size of the sample")
-    parser.add_argument("--only", default="", help="what the ids of its rows must contain")
-    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
-    parser.add_argument(
+    add = parser.add_argument
+    add("--model", default="ibm-granite/granite-4.0-350m", help="default: %(default)s")
+    add("--dtype", default=_default_dtype(), help="default here: %(default)s")
+    add("--studies", nargs="+", choices=_STUDIES, default=_STUDIES)
+    add("--shapes", nargs="+", choices=tasks.SHAPES, default=list(tasks.SHAPES), help="of tasks")
+    add("--rows", type=int, help="the most cases of a study (default: all, and 200 of BFCL)")
+    add("--only", nargs="+", default=(), metavar="TEXT", help="the cases whose names hold one")
+    add("--list", action="store_true", help="a line for every case, not only for failures")
+    add("--show", choices=["failures", "all"], help="print these cases' transcripts")
+    add("--alone", action="store_true", help="only save the outputs of the model alone")
+    add(
         "--saved",
         type=Path,
         default=user_cache_path("agentgrammar") / "accuracy",
-        help="the folder of the outputs so far (default: %(default)s)",
+        help="the folder of the results so far (default: %(default)s)",
     )
-    parser.add_argument("--write", action="store_true", help=f"put the tables in {_PAGE.name}")
-    return parser.parse_args()
+    add("--write", action="store_true", help=f"put the tables in {_PAGE.name}")
+    arguments = parser.parse_args()
+    if "bfcl" in arguments.studies and not (arguments.data / TOOL_CALLS).exists():
+        parser.error(
+            f"bfcl needs {arguments.data / TOOL_CALLS}; name its folder, or other --studies"
+        )
+    return arguments
 
 
-def main() -> None:
-    arguments = _arguments()
-    rows = read_rows(arguments.data / TOOL_CALLS)
-    random.Random(0).shuffle(rows)  # so that a small sample is the start of a larger one
-    rows = [row for row in rows if arguments.only in row["id"]][: arguments.rows]
-    if not rows:
-        raise SystemExit("the sample is empty")
-    name = f"HuggingFaceTB/SmolLM2-{arguments.size}-Instruct"
-    outputs = Outputs(
-        arguments.saved / f"{arguments.size}.jsonl", AutoTokenizer.from_pretrained(name)
-    )
-    arms = dict.fromkeys(arm for study in arguments.studies for arm in STUDIES[study])
-    if missing := outputs.missing(rows, list(arms)):
-        with TransformersModel(name, max_batch_size=32) as model:
-            asyncio.run(outputs.write(model, missing))
-    for study in arguments.studies:
-        written = {arm.title: [outputs.get(row, arm) for row in rows] for arm in STUDIES[study]}
-        table = study_table(rows, written)
-        print(f"\nSmolLM2-{arguments.size}, {study}:\n\n{table}")
-        if arguments.write:
-            replace_section(_PAGE, f"{study} {arguments.size}", table)
+def _default_dtype() -> str:
+    """A CPU that has to emulate bfloat16 is several times as fast in float32."""
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return "bfloat16" if native or torch.accelerator.is_available() else "float32"
+
+
+def _load(name: str, dtype: str) -> tuple[Any, Any]:
+    """A copy of its own, since our runtime may change a network that it is given."""
+    tokenizer: Any = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map="auto"), tokenizer
+
+
+async def _study(name: str, bench: Bench, arguments: argparse.Namespace) -> Report | None:
+    if name == "bfcl":
+        return await bfcl.study(bench, bfcl.sample(arguments.data, arguments.rows))
+    if name == "tasks":
+        return await tasks.study(bench, arguments.shapes)
+    return await (values.forbidden if name == "forbidden" else values.legal)(bench)
+
+
+def _print(name: str, report: Report, arguments: argparse.Namespace) -> None:
+    print(f"\n## {name}: {arguments.model}, {arguments.dtype}\n")
+    for finding in report.findings:
+        if finding.failed or arguments.list or arguments.show == "all":
+            print(f"{'✗' if finding.failed else '·'} {finding.case} -> {finding.verdict}")
+        if arguments.show == "all" or (arguments.show and finding.failed):
+            print(indent(finding.details, "    "), end="\n\n")
+    print(f"\n{report.tables}", flush=True)
+
+
+async def _main(arguments: argparse.Namespace) -> None:
+    folder = arguments.saved / arguments.model.strip("/").replace("/", "--") / arguments.dtype
+    sources = [*Path(agentgrammar.__file__).parent.rglob("*.py"), Path(ours.__file__)]
+    store = Store(folder / f"ours-{source_digest(sources)}.jsonl", Record)
+    load = partial(_load, arguments.model, arguments.dtype)
+    alone = Alone(Store(folder / "alone.jsonl", Output), load)
+    model = TransformersModel(arguments.model, dtype=arguments.dtype, max_batch_size=ours.AT_ONCE)
+    async with model:
+        bench = Bench(model, alone, store, arguments.rows, arguments.only, arguments.alone)
+        for name in arguments.studies:
+            report = await _study(name, bench, arguments)
+            if report and report.findings:
+                _print(name, report, arguments)
+                if arguments.write:
+                    replace_section(_PAGE, name, report.tables)
+            elif report:
+                print(f"\n## {name}: no case is chosen")
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(_main(_arguments()))
