@@ -22,8 +22,8 @@ from pydantic.fields import FieldInfo
 from agentgrammar.errors import UserError
 from agentgrammar.events import ToolCall
 from agentgrammar.grammar.nodes import NOTHING
-from agentgrammar.grammar.regular import ANY_TEXT, chars, intersect, pattern_automaton
-from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.grammar.regular.flavours import Flavour, as_pydantic_reads, flavoured
+from agentgrammar.grammar.regular.free_text import matching_text
 from agentgrammar.protocols.contents import AnyText, Content, Pattern, Words, json_content
 from agentgrammar.protocols.markers import Answer, Tag, Think
 from agentgrammar.protocols.parts import (
@@ -91,7 +91,7 @@ def _part(field: str, annotation: Any, inherited: Sequence[Any], outer: Outer) -
     elif _is_structure(type_, set()):
         body = _untagged(field, type_, metadata, outer)
     else:
-        body = Section(field, _content(field, type_, metadata, marker))
+        body = Section(field, _content(field, type_, metadata, marker, outer))
     is_free = isinstance(body, Section) and isinstance(body.content, AnyText)
     if marker.max_tokens is not None and not (is_free or type_ is Answer):
         raise UserError(f"{field!r} has max_tokens, which only free text can have")
@@ -115,7 +115,7 @@ def _untagged(field: str, type_: Any, metadata: list[Any], outer: Outer) -> Part
                 "and Pydantic models"
             )
         return read_class(type_, field, outer)
-    content = _content(field, type_, metadata, Tag("", ""))
+    content = _content(field, type_, metadata, Tag("", ""), outer)
     return Prose(field) if isinstance(content, AnyText) else Section(field, content)
 
 
@@ -134,14 +134,14 @@ def _option(part: Part) -> Part:
     return replace(part, min=max(part.min, 1)) if isinstance(part, Calls | Many) else part
 
 
-def _content(field: str, type_: Any, metadata: list[Any], tag: Tag) -> Content:
+def _content(field: str, type_: Any, metadata: list[Any], tag: Tag, outer: Outer) -> Content:
     if type_ is str:
         choices = next((item for item in metadata if isinstance(item, Choices)), None)
         if choices:
             fixed = fixed_values(choices)
             return Words(choices, {}, fixed.values if fixed else ("",))
         if _is_constrained(metadata):
-            return _pattern(field, metadata, tag.end)
+            return _pattern(field, metadata, tag.end, outer[-1].model_config.get("regex_engine"))
         return AnyText(tag.max_tokens)
     members = {}
     if get_origin(type_) is Literal or isinstance(type_, EnumType):
@@ -153,15 +153,14 @@ def _content(field: str, type_: Any, metadata: list[Any], tag: Tag) -> Content:
     return json_content(constrained, f"the type of {field!r}")
 
 
-def _pattern(field: str, metadata: list[Any], end: str) -> Pattern:
+def _pattern(field: str, metadata: list[Any], end: str, engine: Flavour | None) -> Pattern:
     given = _constraint(metadata, "pattern")
-    pattern = getattr(given, "pattern", given)
+    pattern, flavour = as_pydantic_reads(given or "", engine)
     least, most = _constraint(metadata, "min_length") or 0, _constraint(metadata, "max_length")
-    texts = ANY_TEXT if pattern is None else pattern_automaton(pattern, search=True)
-    grammar = chars(intersect(texts, text_without([end])) if end else texts, "text", least, most)
+    grammar = matching_text(flavoured(pattern, flavour), end, least, most)
     if grammar is NOTHING:
         raise UserError(f"no text fits the constraints of {field!r} without holding {end!r}")
-    hint = "text" if pattern is None else f"text that matches {pattern}"
+    hint = "text" if given is None else f"text that matches {pattern}"
     if least or most is not None:
         hint += f", of {least} {'or more' if most is None else f'to {most}'} characters"
     return Pattern(grammar, hint)

@@ -8,12 +8,12 @@ import copy
 from typing import Any, Final, Self
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import core_schema
 
 from agentgrammar.errors import ModelRetry
 from agentgrammar.grammar import json_schema
-from agentgrammar.grammar.schema.typed import EnforcedSchema
+from agentgrammar.grammar.schema.typed import DescribedSchema, EnforcedSchema
 from agentgrammar.tools.choices import (
     Allowed,
     TurnChoices,
@@ -22,6 +22,7 @@ from agentgrammar.tools.choices import (
     in_force,
     placeholders,
 )
+from agentgrammar.tools.decimals import Decimals
 from agentgrammar.tools.json_type import JsonType
 
 MAX_REPORTED_ERRORS: Final = 10
@@ -38,6 +39,7 @@ class TypedJson(JsonType):
             self._shown = self._adapter.json_schema(schema_generator=_ShownSchema)
             self._closed = self._adapter.json_schema(schema_generator=_ClosedSchema)
         self._shown.pop("title", None)
+        self._decimals = Decimals(self._closed)
         self._latest: Self | None = None
         self._fill([a if a and a.values else None for a in map(fixed_values, self.choices)])
 
@@ -58,7 +60,7 @@ class TypedJson(JsonType):
         allowed = {c: a for c, a in zip(self.choices, self._allowed, strict=True) if a}
         try:
             with in_force(allowed):
-                return self._adapter.validate_json(text)
+                return self._adapter.validate_json(self._decimals.quoted(text))
         except ValidationError as error:
             raise ModelRetry(describe_errors(error)) from error
 
@@ -73,7 +75,7 @@ def _values(allowed: list[Allowed | None]) -> list[tuple[str, ...] | None]:
     return [one.values if one else None for one in allowed]
 
 
-class _ShownSchema(GenerateJsonSchema):
+class _ShownSchema(DescribedSchema):
     """Leaves out the titles that only repeat a field's name, since a prompt pays for them."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012

@@ -15,14 +15,20 @@ that go into one, with its counts written out."""
 MAX_AUTOMATON_WORK: Final = 2_000_000
 """The most steps spent on one pattern or one operation. A step is about a quarter microsecond."""
 
+MAX_UNICODE_RANGES: Final = 30_000
+"""The most ranges beyond ASCII in one automaton of a Python type's pattern, whose `\\w` alone has
+800. As bytes of JSON each takes about 8 edges, and the engine would refuse more in mid-run."""
+
 
 class Budget:
     """The steps that one piece of work may still use."""
 
-    __slots__ = ("steps",)
+    __slots__ = ("ranges", "steps")
 
-    def __init__(self, steps: int = MAX_AUTOMATON_WORK) -> None:
+    def __init__(self, steps: int = MAX_AUTOMATON_WORK, ranges: int | None = None) -> None:
         self.steps = steps
+        self.ranges = ranges
+        """The most ranges beyond ASCII in any one automaton, if they are bounded."""
         if (opened := OPENED_BUDGETS.get()) is not None:
             opened.append((self, steps))
 

@@ -100,10 +100,10 @@ def unicode_property(name: str) -> Charset | None:
         runs = regex.compile(rf"\p{{{name}}}+")
     except regex.error:
         return None
-    return charset((run.start(), run.end() - 1) for run in runs.finditer(_every_code_point()))
+    return charset((run.start(), run.end() - 1) for run in runs.finditer(every_code_point()))
 
 
 @cache
-def _every_code_point() -> str:
+def every_code_point() -> str:
     points = array("I", range(sys.maxunicode + 1))
     return points.tobytes().decode(f"utf-32-{sys.byteorder[0]}e", "surrogatepass")

@@ -8,9 +8,6 @@ from typing import Final
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.charsets import (
-    DIGIT,
-    SPACE,
-    WORD,
     Charset,
     Range,
     charset,
@@ -19,15 +16,8 @@ from agentgrammar.grammar.regular.charsets import (
     spelled,
     unicode_property,
 )
+from agentgrammar.grammar.regular.flavours import SHORTHANDS, shorthand, split_flavour
 
-SHORTHANDS: Final = {
-    "d": DIGIT,
-    "D": negate(DIGIT),
-    "s": SPACE,
-    "S": negate(SPACE),
-    "w": WORD,
-    "W": negate(WORD),
-}
 _CONTROLS: Final = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 _POSIX_CLASSES: Final = {
     "alnum": "09AZaz",
@@ -67,7 +57,7 @@ class CharacterReader:
     """A cursor in a pattern, which reads whatever stands for one character."""
 
     def __init__(self, pattern: str, budget: Budget) -> None:
-        self.pattern: Final = pattern
+        self.flavour, self.pattern = split_flavour(pattern)
         self.budget: Final = budget
         self.at = 0
         self.flags: frozenset[str] = frozenset()
@@ -104,6 +94,9 @@ class CharacterReader:
             ascii_ranges = [(first, min(last, 0x7F)) for first, last in ranges]
             others = [span for span in other_cases(ascii_ranges) if span[1] <= 0x7F]
         return charset(ranges + others)
+
+    def shorthand(self, letter: str) -> Charset:
+        return shorthand(letter, self.flavour, "a" in self.flags)
 
     def bracketed(self, start: int) -> Charset:
         """Reads a class, after its `[`."""
@@ -165,8 +158,9 @@ class CharacterReader:
         char = self.peek()
         if char in SHORTHANDS:
             self.at += 1
-            self.budget.spend(len(SHORTHANDS[char]))
-            return SHORTHANDS[char]
+            members = self.shorthand(char)
+            self.budget.spend(len(members))
+            return members
         if char in _CONTROLS:
             self.at += 1
             return _CONTROLS[char]

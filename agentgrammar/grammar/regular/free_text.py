@@ -4,10 +4,16 @@ from collections.abc import Iterable
 from typing import Final
 
 from agentgrammar.grammar.automaton import Automaton
-from agentgrammar.grammar.nodes import Grammar
-from agentgrammar.grammar.regular.algebra import complement
+from agentgrammar.grammar.nodes import Chars, Grammar
+from agentgrammar.grammar.regular.algebra import complement, intersect
 from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import ANYTHING, concat, either, word
+from agentgrammar.grammar.regular.lengths import chars
+from agentgrammar.grammar.regular.patterns import (
+    pattern_automaton,
+    pattern_grammar,
+    pattern_outline,
+)
 from agentgrammar.grammar.regular.subsets import automaton_of
 
 _STATE_COST: Final = 150
@@ -36,6 +42,22 @@ def text_without(
     ends_in_one = either(map(word, endings))
     unwanted = concat([ANYTHING, either([holds_one, ends_in_one])])
     return complement(automaton_of(unwanted, budget or Budget()))
+
+
+def matching_text(pattern: str, end: str, least: int, most: int | None) -> Grammar:
+    """The texts of such a length that `pattern` is found in and `end`, if there is one, is not.
+
+    The pattern's counts are written out as states only as a last resort.
+    """
+    text = pattern_grammar(pattern, search=True, encoding="text", min_length=least, max_length=most)
+    if not end:
+        return text
+    allowed = text_without([end])
+    if isinstance(text, Chars) and all(edge[3] for row in text.automaton.edges for edge in row):
+        return chars(intersect(text.automaton, allowed), "text", text.min, text.max)
+    if not intersect(pattern_outline(pattern, search=True), complement(allowed)):
+        return text
+    return chars(intersect(pattern_automaton(pattern, search=True), allowed), "text", least, most)
 
 
 def limited_text(excludes: Iterable[str], max_chars: int, max_tokens: int) -> Grammar:

@@ -120,7 +120,7 @@ class Fusion:
 
     def _attempt(self, build: Callable[[Budget], Automaton | None]) -> Automaton | None:
         allowance = min(_ATTEMPT, self._for_attempts)
-        trial = Budget(allowance)
+        trial = Budget(allowance, self._budget.ranges)
         try:
             return build(trial)
         except LimitError:

@@ -6,12 +6,14 @@ the set of matching texts, such as a group's name or a lazy quantifier, is read 
 """
 
 import re
+from functools import cache
+from itertools import product
 from typing import Final
 
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.checks import MAX_COUNT
-from agentgrammar.grammar.regular.budget import Budget
-from agentgrammar.grammar.regular.charsets import LINE_END, WORD, negate
+from agentgrammar.grammar.regular.budget import MAX_UNICODE_RANGES, Budget
+from agentgrammar.grammar.regular.charsets import Charset, negate
 from agentgrammar.grammar.regular.classes import CharacterReader
 from agentgrammar.grammar.regular.expressions import (
     ANY_CHAR,
@@ -28,6 +30,7 @@ from agentgrammar.grammar.regular.expressions import (
     either,
     loop,
 )
+from agentgrammar.grammar.regular.flavours import Flavour, line_ends, rust_only_syntax
 
 MAX_PATTERN_LENGTH: Final = 250_000
 MAX_GROUP_DEPTH: Final = 64
@@ -44,6 +47,7 @@ _COMMENTS: Final = re.compile(r"(?:\(\?#[^)]*\))*")
 _BLANKS: Final = re.compile(r"(?:\(\?#[^)]*\)|[ \t-\r]+|#[^\n]*)*")
 SIMPLE_COUNTS: Final = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _LOOKAROUND: Final = ("?=", "?!", "?<=", "?<!")
+_ANCHORS: Final = {"A": START, "Z": END, "z": END}
 
 
 def _look(body: Expression, *, behind: bool, negated: bool = False) -> Expression:
@@ -51,21 +55,28 @@ def _look(body: Expression, *, behind: bool, negated: bool = False) -> Expressio
     return Assertion(context, behind=behind, negated=negated)
 
 
-_DOT: Final = AnyOf(negate(LINE_END))
-_LINE_START: Final = _look(_DOT, behind=True, negated=True)
-_LINE_STOP: Final = _look(_DOT, behind=False, negated=True)
-_AFTER_WORD, _AFTER_GAP, _BEFORE_WORD, _BEFORE_GAP = (
-    _look(AnyOf(WORD), behind=behind, negated=negated)
-    for behind in (True, False)
-    for negated in (False, True)
-)
-_ESCAPED_ASSERTIONS: Final = {
-    "A": START,
-    "Z": END,
-    "z": END,
-    "b": either([concat([_AFTER_WORD, _BEFORE_GAP]), concat([_AFTER_GAP, _BEFORE_WORD])]),
-    "B": either([concat([_AFTER_WORD, _BEFORE_WORD]), concat([_AFTER_GAP, _BEFORE_GAP])]),
-}
+@cache
+def _dot(flavour: Flavour) -> Expression:
+    return AnyOf(negate(line_ends(flavour)))
+
+
+@cache
+def _line_edge(flavour: Flavour, *, behind: bool) -> Expression:
+    return _look(_dot(flavour), behind=behind, negated=True)
+
+
+@cache
+def _word_boundary(word: Charset, *, wanted: bool) -> Expression:
+    after_word, after_gap, before_word, before_gap = _beside(word)
+    if wanted:
+        return either([concat([after_word, before_gap]), concat([after_gap, before_word])])
+    return either([concat([after_word, before_word]), concat([after_gap, before_gap])])
+
+
+@cache
+def _beside(word: Charset) -> list[Expression]:
+    sides = product((True, False), (False, True))
+    return [_look(AnyOf(word), behind=behind, negated=negated) for behind, negated in sides]
 
 
 def parse(pattern: str, budget: Budget) -> Expression:
@@ -73,7 +84,10 @@ def parse(pattern: str, budget: Budget) -> Expression:
         raise LimitError(
             f"the pattern is longer than the limit MAX_PATTERN_LENGTH ({MAX_PATTERN_LENGTH})"
         )
-    return _Parser(pattern, budget).whole()
+    parser = _Parser(pattern, budget)
+    if parser.flavour != "ecmascript":
+        budget.ranges = MAX_UNICODE_RANGES
+    return parser.whole()
 
 
 class _Parser(CharacterReader):
@@ -81,6 +95,8 @@ class _Parser(CharacterReader):
     _in_lookbehind = False
 
     def whole(self) -> Expression:
+        if self.flavour == "rust-regex" and (found := rust_only_syntax(self.pattern)):
+            raise self.error(f"what {found[0]!r} means to Rust is not supported", found.start())
         expression = self._alternatives()
         if self.at < len(self.pattern):
             raise self.error("this ')' closes no group", self.at)
@@ -119,21 +135,26 @@ class _Parser(CharacterReader):
         if char == "(":
             return self._group(start)
         if char == ".":
-            return ANY_CHAR if "s" in self.flags else _DOT
+            return ANY_CHAR if "s" in self.flags else _dot(self.flavour)
         if char == "^":
-            return _LINE_START if "m" in self.flags else START
+            return _line_edge(self.flavour, behind=True) if "m" in self.flags else START
         if char == "$":
             self._check_looks_ahead(start)
-            return _LINE_STOP if "m" in self.flags else END
+            return _line_edge(self.flavour, behind=False) if "m" in self.flags else END
         if char != "\\":
             return self._character(ord(char))
-        if assertion := _ESCAPED_ASSERTIONS.get(self.peek()):
+        if assertion := self._escaped_assertion(self.peek()):
             if assertion is not START:
                 self._check_looks_ahead(start)
             self.at += 1
             return assertion
         escaped = self.escape(start, in_class=False)
         return self._character(escaped) if isinstance(escaped, int) else any_of(escaped)
+
+    def _escaped_assertion(self, letter: str) -> Expression | None:
+        if letter in ("b", "B"):
+            return _word_boundary(self.shorthand("w"), wanted=letter == "b")
+        return _ANCHORS.get(letter)
 
     def _character(self, point: int) -> Expression:
         members = self.cased([(point, point)])
@@ -198,6 +219,8 @@ class _Parser(CharacterReader):
         if unknown := (added | removed) - set("aimsuxU"):
             raise self.error(f"the flag {min(unknown)!r} is not supported", start)
         self.flags = (self.flags | added) - removed
+        if self.flavour != "ecmascript" and "u" in added | removed:  # the opposite of `a`
+            self.flags = self.flags - {"a"} if "u" in added else self.flags | {"a"}
         return found[3]
 
     def _check_looks_ahead(self, start: int) -> None:

@@ -8,6 +8,7 @@ low half of a label is for steps of weight 1, and the high half for the same ste
 from collections.abc import Callable, Hashable, Iterable
 from typing import Final, TypeVar
 
+from agentgrammar.errors import LimitError
 from agentgrammar.grammar.automaton import Automaton, Edge
 from agentgrammar.grammar.regular.budget import Budget, check_states
 from agentgrammar.grammar.regular.charsets import Range
@@ -110,6 +111,11 @@ def minimal(
                 order.append(samples[block])
             edges.append((first, last, numbers[block], weight))
         table.append(edges)
+    if budget.ranges and sum(edge[0] > 0x7F for row in table for edge in row) > budget.ranges:
+        raise LimitError(
+            f"the automaton has more ranges than the limit MAX_UNICODE_RANGES ({budget.ranges}); "
+            "[A-Za-z0-9_] needs far fewer than \\w"
+        )
     return Automaton(table, [accepting[state] for state in order])
 
 

@@ -36,12 +36,13 @@ from agentgrammar.grammar.schema.cases import (
     WordCase,
     tighter,
 )
-from agentgrammar.grammar.schema.formats import FORMATS
+from agentgrammar.grammar.schema.formats import FORMATS, PYDANTIC_FORMATS
 from agentgrammar.grammar.schema.keywords import (
     ON_ARRAYS,
     ON_NUMBERS,
     ON_OBJECTS,
     ON_STRINGS,
+    RECEIVER,
     Keywords,
 )
 from agentgrammar.grammar.schema.limits import Budget
@@ -102,7 +103,7 @@ class Assertions:
             place = keywords.place("patternProperties")
             try:
                 with self._budget.metered():
-                    automaton = pattern_automaton(source, search=True)
+                    automaton = pattern_automaton(keywords.pattern(source), search=True)
             except GrammarError as error:
                 gaps.append(Gap(place, str(error), isinstance(error, LimitError)))
             else:
@@ -210,10 +211,12 @@ def _string(keywords: Keywords) -> StringCase | None:
     low, high = keywords.count("minLength") or 0, keywords.count("maxLength")
     matched = []
     if "pattern" in raw:
-        matched.append(Pattern(keywords.text("pattern", raw["pattern"]), keywords.place("pattern")))
-    if "format" in raw and (name := keywords.text("format", raw["format"])) in FORMATS:
+        source = keywords.pattern(keywords.text("pattern", raw["pattern"]))
+        matched.append(Pattern(source, keywords.place("pattern")))
+    formats = PYDANTIC_FORMATS if RECEIVER in raw else FORMATS
+    if "format" in raw and (name := keywords.text("format", raw["format"])) in formats:
         matched.append(Pattern(name, keywords.place("format")))
-        high = tighter(high, FORMATS[name].max_length)
+        high = tighter(high, formats[name].max_length)
     return StringCase(low, high, tuple(matched)) if high is None or low <= high else None
 
 

@@ -29,9 +29,7 @@ _MONTH_AND_DAY = (
 )
 _DATE = f"(?:{_YEAR}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
 _HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-_NAIVE_TIME = rf"{_HOUR_AND_MINUTE}:[0-5][0-9](?:\.[0-9]+)?"
-_TIME = f"{_NAIVE_TIME}(?:[Zz]|[+-]{_HOUR_AND_MINUTE})"
-NAIVE_DATE_TIME: Final = f"{_DATE}[Tt]{_NAIVE_TIME}"
+_TIME = rf"{_HOUR_AND_MINUTE}:[0-5][0-9](?:\.[0-9]+)?(?:[Zz]|[+-]{_HOUR_AND_MINUTE})"
 _N = "[0-9]+"
 _DURATION_TIME = f"T(?:{_N}H(?:{_N}M(?:{_N}S)?)?|{_N}M(?:{_N}S)?|{_N}S)"
 _DURATION_DATE = f"(?:{_N}Y(?:{_N}M(?:{_N}D)?)?|{_N}M(?:{_N}D)?|{_N}D)"
@@ -40,9 +38,6 @@ _DURATION = f"P(?:{_DURATION_DATE}(?:{_DURATION_TIME})?|{_DURATION_TIME}|{_N}W)"
 # RFC 1123 and RFC 5321
 _LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _HOSTNAME = rf"{_LABEL}(?:\.{_LABEL})*"
-_ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
-_SUBDOMAIN = "[A-Za-z0-9](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
-_EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@{_SUBDOMAIN}(?:\.{_SUBDOMAIN})*"
 
 # RFC 3986
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
@@ -54,6 +49,13 @@ _PERCENT = f"%{_HEX}{{2}}"
 _UCS = "\u00a0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef" + "".join(
     f"{chr(plane << 16)}-{chr((plane << 16) + 0xFFFD)}" for plane in range(1, 14)
 )
+
+
+def _email(letters: str = "") -> str:
+    letter = f"A-Za-z0-9{letters}"
+    atom = f"[{letter}!#$%&'*+/=?^_`{{|}}~-]+"
+    subdomain = f"[{letter}](?:[{letter}-]*[{letter}])?"
+    return rf"{atom}(?:\.{atom})*@{subdomain}(?:\.{subdomain})*"
 
 
 def _ipv6() -> str:
@@ -91,7 +93,7 @@ FORMATS: Final = {
     "time": Format(_TIME),
     "date-time": Format(f"{_DATE}[Tt]{_TIME}"),
     "duration": Format(_DURATION),
-    "email": Format(_EMAIL),
+    "email": Format(_email()),
     "hostname": Format(_HOSTNAME, max_length=253),
     "ipv4": Format(_IPV4),
     "ipv6": Format(_ipv6()),
@@ -105,7 +107,35 @@ FORMATS: Final = {
     "relative-json-pointer": Format(f"(?:0|[1-9][0-9]*)(?:#|{_POINTER})"),
 }
 
+# ISO 8601, as Pydantic reads it
+_SECONDS = "(?::[0-5][0-9](?:[.,][0-9]+)?)?"
+_CLOCK = f"{_HOUR_AND_MINUTE}{_SECONDS}"
+_OFFSET = "(?:[Zz]|[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9])"
+_AMOUNT = "[0-9]+(?:[.,][0-9]+(?=.$))?"  # only the last may have a fraction
+_PERIOD = "P(?!$){}(?:T(?!$){})?".format(
+    *("".join(f"(?:{_AMOUNT}{unit})?" for unit in units) for units in ("YMWD", "HMS"))
+)
+# As `str` writes a `timedelta`
+_HOURS = f"(?:{_CLOCK}|[0-9]:[0-5][0-9](?=:){_SECONDS})"
+_DAYS_AND_CLOCK = f"{_HOURS}|[0-9]{{2,}}:[0-5][0-9]{_SECONDS}|[0-9]+ ?(?:d|days?)(?:,? {_HOURS})?"
+
+PYDANTIC_FORMATS: Final = {
+    **FORMATS,
+    "iso-date-time": Format(f"{_DATE}(?:[Tt ]{_CLOCK}{_OFFSET}?)?"),
+    "date-time-local": Format(f"{_DATE}(?:[Tt ]{_CLOCK})?"),
+    "date-time-with-offset": Format(f"{_DATE}[Tt ]{_CLOCK}{_OFFSET}"),
+    "iso-time": Format(f"{_CLOCK}{_OFFSET}?"),
+    "time-local": Format(_CLOCK),
+    "time-with-offset": Format(f"{_CLOCK}{_OFFSET}"),
+    "iso-duration": Format(f"[+-]?(?:{_PERIOD}|{_DAYS_AND_CLOCK})"),
+    "idn-email": Format(_email(_UCS)),
+    "scoped-ipv6": Format(f"{_ipv6()}(?:%[^%/]+)?"),
+    # Browsers, whose rules Pydantic follows, take nearly any character after the host.
+    "url": Format(rf"{_uri(relative=False, letters=_UCS)}(?:[/?#][^\x00-\x1f]*)?"),
+}
+"""Those that the schema of a Python type may have. In any other, the new names are annotations."""
+
 
 @cache
 def format_automaton(name: str) -> Automaton | None:
-    return pattern_automaton(FORMATS[name].pattern, search=False)
+    return pattern_automaton(PYDANTIC_FORMATS[name].pattern, search=False)

@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any, Final
 
 from agentgrammar.errors import GrammarError
+from agentgrammar.grammar.regular.flavours import flavoured
 from agentgrammar.grammar.schema.cases import ANY, Number, Schema
 from agentgrammar.grammar.schema.resolve import UNDECLARED, Document, Place, Raw, Scope
 
@@ -54,6 +55,10 @@ ASSERTIONS: Final = {
     6: _DRAFT_6,
     4: _DRAFT_6 - _set("const contains propertyNames"),
 }
+
+RECEIVER: Final = "x-agentgrammar-receiver"
+"""In the schema of a Python type, it gives the `pattern`, `patternProperties` or `format` beside it
+the meaning that Pydantic does. Its value is Pydantic's `regex_engine`."""
 
 _LARGEST_EXPONENT: Final = 400  # past the range of a double, in both directions
 
@@ -133,6 +138,12 @@ class Keywords:
         except UnicodeEncodeError:
             raise self.malformed(keyword, "holds a lone surrogate") from None
         return str.__str__(value)
+
+    def pattern(self, source: str) -> str:
+        """`source`, in the flavour of whatever will check it."""
+        if RECEIVER not in self.raw:
+            return source
+        return flavoured(source, self.text(RECEIVER, self.raw[RECEIVER]))
 
     def number(self, keyword: str, value: object) -> Number:
         """A float stands for the decimal that its author wrote, not for its binary value."""

@@ -48,9 +48,10 @@ def test_tools_and_answers_are_held_to_it_but_show_pydantics_schema(type_, good,
     for junk in (call("take", value=bad[0]), dumps(bad[:1])):
         with pytest.raises(ModelError, match="grammar"):
             run(junk)
-    assert take.parameters["properties"]["value"] == TypeAdapter(type_).json_schema()
+    if type_ is not NaiveDatetime:  # for which that asks for an offset
+        assert take.parameters["properties"]["value"] == TypeAdapter(type_).json_schema()
 
 
-@pytest.mark.parametrize("name", ["uuid4", "ipvanyaddress"])
+@pytest.mark.parametrize("name", ["uuid4", "ipvanyaddress", "iso-date-time", "url"])
 def test_in_a_raw_schema_such_a_format_is_an_annotation(name):
     assert allows(json_schema({"type": "string", "format": name}), '"junk"')
