@@ -49,7 +49,7 @@ define void @{SYMBOL}({_PARAMETERS}) nounwind {{
   ret void
 }}
 """
-    return Code(object_code("circuit", ir.encode(), lambda: ir), [SYMBOL], {})
+    return Code(object_code("circuit", ir.encode(), lambda: ir, optimise=False), [SYMBOL], {})
 
 
 def _late_lanes(lanes: Mapping[int, Lane]) -> dict[int, Lane]:
@@ -71,21 +71,32 @@ def _late_lanes(lanes: Mapping[int, Lane]) -> dict[int, Lane]:
 
 
 class _Circuit:
-    """Vectors that change live in stack slots, which LLVM promotes to registers."""
+    """Writes SSA form directly, since no optimiser runs before code generation."""
 
     def __init__(self, lanes: Mapping[int, Lane]) -> None:
         self._lanes = lanes
-        self._slots = [f"lane{n}" for n in self._lanes] + ["alive", "ended", "exited", "spilt"]
+        self._variables = [f"lane{n}" for n in lanes] + ["alive", "ended", "exited", "spilt"]
+        self._values = dict.fromkeys(self._variables, _NONE)
         self._lines: list[str] = []
         self._classes: dict[tuple[int, int], str] = {}
         self._bits: list[str] = []
 
     def ir(self, name: str) -> str:
-        slots = "\n".join(f"  %{slot} = alloca {_VECTOR}" for slot in self._slots)
+        begin = self._section(self._begin)
+        initial, self._values = self._values, {each: f"%{each}" for each in self._variables}
+        step = self._section(self._step)
+        stepped, self._values = self._values, {each: f"%{each}.last" for each in self._variables}
+        loop_phis = "\n".join(
+            f"  %{each} = phi {_VECTOR} [{initial[each]}, %begin], [{stepped[each]}, %position]"
+            for each in self._variables
+        )
+        exit_phis = "\n".join(
+            f"  %{each}.last = phi {_VECTOR} [{_NONE}, %block], [{stepped[each]}, %position]"
+            for each in self._variables
+        )
         return f"""
 define internal void @{name}({_PARAMETERS}) nounwind {{
 entry:
-{slots}
   br label %block
 block:
   %number = phi i64 [0, %entry], [%next.number, %finish]
@@ -93,23 +104,23 @@ block:
   %depth.at = getelementptr i32, ptr %depths, i64 %number
   %depth = load i32, ptr %depth.at
   %end = getelementptr [{_PLANES} x {_VECTOR}], ptr %first, i32 %depth
-{self._section(self._clear)}
   %blank = icmp eq i32 %depth, 0
   br i1 %blank, label %finish, label %begin
 begin:
-{self._section(self._begin)}
+{begin}
   br label %position
 position:
   %at = phi ptr [%first, %begin], [%next.at, %position]
-{self._section(self._step)}
+{loop_phis}
+{step}
   %next.at = getelementptr [{_PLANES} x {_VECTOR}], ptr %at, i64 1
   %deeper = icmp ne ptr %next.at, %end
-  %survivors = load {_VECTOR}, ptr %alive
-  %bits = bitcast {_VECTOR} %survivors to i256
+  %bits = bitcast {_VECTOR} {stepped["alive"]} to i256
   %any = icmp ne i256 %bits, 0
   %again = and i1 %deeper, %any
   br i1 %again, label %position, label %finish
 finish:
+{exit_phis}
 {self._section(self._finish)}
   %next.number = add i64 %number, 1
   %more = icmp ult i64 %next.number, %blocks
@@ -118,10 +129,6 @@ done:
   ret void
 }}
 """
-
-    def _clear(self) -> None:
-        for slot in self._slots:
-            self._set(slot, _NONE)
 
     def _begin(self) -> None:
         tokens = self._plane("%first", 8)
@@ -196,14 +203,14 @@ done:
         place = self._let(f"getelementptr {_VECTOR}, ptr {position}, i64 {number}")
         return self._let(f"load {_VECTOR}, ptr {place}, align 4")
 
-    def _get(self, slot: str) -> str:
-        return self._let(f"load {_VECTOR}, ptr %{slot}")
+    def _get(self, variable: str) -> str:
+        return self._values[variable]
 
-    def _set(self, slot: str, tokens: str) -> None:
-        self._lines.append(f"  store {_VECTOR} {tokens}, ptr %{slot}")
+    def _set(self, variable: str, tokens: str) -> None:
+        self._values[variable] = tokens
 
-    def _add(self, slot: str, tokens: str) -> None:
-        self._set(slot, self._or(self._get(slot), tokens))
+    def _add(self, variable: str, tokens: str) -> None:
+        self._set(variable, self._or(self._get(variable), tokens))
 
     def _and(self, left: str, right: str) -> str:
         return self._let(f"and {_VECTOR} {left}, {right}")

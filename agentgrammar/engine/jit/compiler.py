@@ -1,9 +1,14 @@
-"""LLVM: from IR to object code for this CPU, through the disk cache, and into this process."""
+"""LLVM: from IR to object code for this CPU, through the disk cache, and into this process.
 
-import ctypes
-import itertools
-import threading
+In a process with gigabytes mapped, two allocations may lie further apart than a 32-bit offset
+reaches, and LLVM's older linker, RuntimeDyld, then aborts. JITLink puts all of an object's sections
+in one allocation, and reaches what is outside it through a table of addresses. llvmlite has no
+JITLink on Windows, so there the code uses 64-bit offsets throughout.
+"""
+
+import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from typing import Any, Final
@@ -13,8 +18,36 @@ import llvmlite.binding as llvm
 
 from agentgrammar.engine.jit import disk_cache
 
-_lock: Final = threading.Lock()
-_library_numbers: Final = itertools.count()
+# llvmlite holds this lock during every call, also for other libraries such as Numba. A child that
+# was forked in mid-call would wait for it forever, so a fork waits for the call to end.
+_llvm_lock: Final = llvm.ffi.lib._lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_llvm_lock.__enter__,
+        after_in_parent=_llvm_lock.__exit__,
+        after_in_child=_llvm_lock.__exit__,
+    )
+
+
+@dataclass(frozen=True)
+class Target:
+    """A platform and a CPU to compile for."""
+
+    triple: str
+    cpu: str = ""
+    features: str = ""
+
+    @property
+    def has_jitlink(self) -> bool:
+        return "windows" not in self.triple
+
+    def machine(self) -> Any:
+        # COFF has 32-bit references under any code model, and LLVM links ELF on Windows too.
+        triple = f"{self.triple}-elf" if "windows" in self.triple else self.triple
+        model = "small" if self.has_jitlink else "large"
+        return llvm.Target.from_triple(triple).create_target_machine(
+            cpu=self.cpu, features=self.features, opt=2, reloc="pic", codemodel=model, jit=True
+        )
 
 
 class Code:
@@ -26,60 +59,55 @@ class Code:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        with _lock:
-            self._library = builder.link(_linker(), f"library{next(_library_numbers)}")
-        self.size = len(image)
+        # A shared linker would keep 10 kB for every library that it ever had. This one is freed
+        # with its library, which holds a reference to it.
+        target = _host()
+        with llvm.create_lljit_compiler(
+            target.machine(), use_jit_link=target.has_jitlink, suppress_errors=True
+        ) as linker:
+            self._library = builder.link(linker, "library")
 
     def address(self, symbol: str) -> int:
         return int(self._library[symbol])
 
 
-def object_code(kind: str, source: bytes, write_ir: Callable[[], str]) -> bytes:
-    """The code of `write_ir()`, which `source` must determine: it is called only on a miss."""
-    machine = (llvmlite.__version__, llvm.llvm_version_info, *_host())
-    key = f"{kind}-{sha256(repr(machine).encode() + source).hexdigest()[:32]}"
+def object_code(kind: str, source: bytes, write_ir: Callable[[], str], *, optimise: bool) -> bytes:
+    """The code of `write_ir()`, which `source` must determine: it is called only on a miss.
+
+    `optimise` runs LLVM's IR passes. llvmlite leaks their pass manager, 180 kB each time, so it is
+    only for what a process compiles once.
+    """
+    target = _host()
+    settings = (llvmlite.__version__, llvm.llvm_version_info, target, optimise)
+    key = f"{kind}-{sha256(repr(settings).encode() + source).hexdigest()[:32]}"
     code = disk_cache.read(key)
     if code is None:
-        code = _compile(write_ir())
+        code = _compile(write_ir(), target, optimise)
         disk_cache.write(key, code)
     return code
 
 
-def _compile(ir: str) -> bytes:
-    # A context of its own lets threads compile at once, and frees the types and constants after.
+def _compile(ir: str, target: Target, optimise: bool) -> bytes:
+    # A context of its own frees the types and constants afterwards.
     with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
-        machine = _target_machine()
+        machine = target.machine()
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_unrolling = False  # doubles the compile time, and gains nothing measurable
-        builder = llvm.create_pass_builder(machine, options)
-        builder.getModulePassManager().run(module, builder)
+        if optimise:
+            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options.loop_unrolling = False  # doubles the compile time, and gains nothing measurable
+            builder = llvm.create_pass_builder(machine, options)
+            builder.getModulePassManager().run(module, builder)
         return bytes(machine.emit_object(module))
 
 
 @cache
-def _host() -> tuple[str, str, str]:
+def _host() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM can't list them on every system; the CPU's name implies some
         features = ""
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
-
-
-def _target_machine() -> Any:
-    triple, cpu, features = _host()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small", jit=True
-    )
-
-
-@cache
-def _linker() -> Any:
-    linker = llvm.create_lljit_compiler(_target_machine(), suppress_errors=True)
-    # Never freed: at shutdown, finalisers run in no useful order.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
-    return linker
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

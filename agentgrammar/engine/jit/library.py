@@ -46,7 +46,7 @@ def load_library(
     names = [each.__qualname__ for each in kernels] + [each.__name__ for each in classes]
     paths = [(p.method, p.objects, p.optional) for p in entries if isinstance(p, FastPath)]
     source = repr((names, paths, fast_paths.HEADER_BYTES, checked)).encode() + _sources(kernels)
-    image = object_code("core", source, write_ir)
+    image = object_code("core", source, write_ir, optimise=True)
     code = Code(image, symbols, entry_points.python_api_addresses())
     return {
         entry: entry.binder(code.address(symbol), code)
