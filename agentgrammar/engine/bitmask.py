@@ -8,10 +8,10 @@ from agentgrammar.errors import UserError
 
 
 def rows_of(source: Any, words: int) -> memoryview:
-    """Its memory. While that is held, the bitmask can be neither resized nor freed."""
+    """Its memory, which is valid until the caller moves or resizes the bitmask."""
     array = source
     if not isinstance(source, np.ndarray):
-        if not hasattr(source, "numpy"):
+        if not (hasattr(source, "numpy") and hasattr(source, "data_ptr")):
             raise UserError(f"a bitmask is a NumPy array or a tensor, not {type(source).__name__}")
         try:
             array = source.numpy()

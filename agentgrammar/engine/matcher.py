@@ -4,7 +4,7 @@ Each method tries its native call directly. Only if that asks for something does
 runtime. `fill_bitmask` and `accept` have native fast paths, so a warm step runs no Python at all.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Final, NoReturn
 
 import numpy as np
@@ -70,7 +70,7 @@ class Matcher(_Holder):
         self._runtime = runtime
         self._grammar = grammar
         self._epoch = 0
-        self._bitmask: tuple[object, memoryview] | None = None  # keeps the remembered one alive
+        self._bitmask: tuple[object, ...] = ()  # keeps alive what the native `Bitmask` points to
 
     def __del__(self, close: Any = Native.close) -> None:
         self._library[close](self._address)
@@ -80,10 +80,8 @@ class Matcher(_Holder):
 
         Token `t` is bit `t % 32` of word `t // 32`. Once the matcher is finished none is allowed.
         """
-        if self._bitmask is None or bitmask is not self._bitmask[0]:
-            rows = rows_of(bitmask, self._runtime.words)
-            self._library[Native.remember](self._address, id(bitmask), rows)
-            self._bitmask = bitmask, rows
+        if not self._library[Native.knows](self._address, id(bitmask)):
+            self._remember(bitmask)
         try:
             self._call(Native.refill, id(bitmask), row)
         except NoSuchRow:
@@ -171,6 +169,17 @@ class Matcher(_Holder):
         finally:
             self.rollback(len(forced))
         return forced
+
+    def _remember(self, bitmask: Any) -> None:
+        rows = rows_of(bitmask, self._runtime.words)
+        remember = partial(self._library[Native.remember], self._address, id(bitmask), rows)
+        if isinstance(bitmask, np.ndarray):
+            remember(id(bitmask) + HEADER_BYTES, 0, 0)
+            self._bitmask = bitmask, rows
+        else:
+            get_address, get_bytes = bitmask.data_ptr, partial(getattr, bitmask, "nbytes")
+            remember(0, id(get_address), id(get_bytes))
+            self._bitmask = bitmask, rows, get_address, get_bytes
 
     def _forced_text_tokens(self) -> list[int]:
         text, buffer, steps = b"", bytearray(_MOST_FORCED_BYTES), 0

@@ -1,9 +1,10 @@
 """The core's entry points, compiled once for the machine and loaded once for the process."""
 
-import threading
+import sysconfig
 from functools import cache
 from typing import Final
 
+from agentgrammar.engine.forks import fork_safe_lock
 from agentgrammar.engine.jit.fast_paths import FastPath
 from agentgrammar.engine.jit.library import Library, load_library
 from agentgrammar.engine.jit.translator import Kernel
@@ -13,7 +14,7 @@ from agentgrammar.engine.kernels.earley import MAX_STEP_WORK
 from agentgrammar.engine.kernels.fragments import Fragments
 from agentgrammar.engine.kernels.matcher import Matcher, fill_batch
 from agentgrammar.engine.kernels.reader import Reader
-from agentgrammar.errors import LimitError
+from agentgrammar.errors import LimitError, UserError
 
 _ENTRY_POINTS: Final[tuple[Kernel, ...]] = (
     Fragments.add_automaton,
@@ -38,7 +39,7 @@ _SIGNALS: Final[tuple[type[Exception], ...]] = (
     *signals.Interruption.__subclasses__(),
 )
 
-_lock: Final = threading.Lock()
+_lock: Final = fork_safe_lock()
 
 
 def core_library(*, checked: bool = False) -> Library:
@@ -48,6 +49,11 @@ def core_library(*, checked: bool = False) -> Library:
 
 @cache
 def _load(checked: bool) -> Library:
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise UserError(
+            "agentgrammar can't run on a free-threaded build of Python, since its native code "
+            "relies on the GIL; use the standard build"
+        )
     return load_library((*_ENTRY_POINTS, *MATCHER_FAST_PATHS), _SIGNALS, checked=checked)
 
 

@@ -7,7 +7,6 @@ Python changes, it changes under `lock`.
 Eviction drops every cache at once. A matcher then replays its history, so none pins old memory.
 """
 
-import threading
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentgrammar.engine.background import Background
+from agentgrammar.engine.forks import fork_safe_lock
 from agentgrammar.engine.jit.circuit import SYMBOL, compile_circuit
 from agentgrammar.engine.jit.compiler import Code
 from agentgrammar.engine.jit.library import allocate
@@ -51,7 +51,7 @@ _NEVER: Final = 2**62
 # How many trie nodes may be swept for a leaf before it gets a circuit. For "auto" that takes about
 # as long as compiling one does.
 _CIRCUIT_COST: Final = {"auto": 4_000_000, "eager": 0, "off": _NEVER}
-_CIRCUIT_BYTES: Final = 32 * 1024  # its pages, and the linker's records
+_CIRCUIT_BYTES: Final = 180_000  # its pages and its linker
 
 
 class Resumable(Protocol):
@@ -77,7 +77,7 @@ class Runtime:
         self.switches = switches
         self.markers = Markers(vocabulary)
         self.library = core_library(checked=switches.bounds_checks)
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
         self.background = Background()
         self.epoch = 0
         self.circuit_count = 0
@@ -122,6 +122,7 @@ class Runtime:
                 self._update_limit()
 
     def start(self, matcher: Resumable) -> None:
+        self.background.resume()
         with self.lock:
             self._restart(matcher)
             while not self.switches.lowers_lazily and self.lowerer.pending:
@@ -149,7 +150,7 @@ class Runtime:
         with self.lock:
             if not automaton.lanes or self.lowerer.leaf_of(node) in self._circuits:
                 return
-        code = compile_circuit(automaton.circuit())
+        code = compile_circuit(automaton.lanes)
         with self.lock:
             leaf = self.lowerer.leaf_of(node)  # again, since the caches may have been evicted
             if self._circuits.setdefault(leaf, code) is code:

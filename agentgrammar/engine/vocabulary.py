@@ -7,12 +7,12 @@ known by its spelling, which only markers and `token()` match; stop tokens are o
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import Final
 
 from agentgrammar.engine.tokenizers import find_stop_tokens, read_tokenizer
 from agentgrammar.errors import UserError
+from agentgrammar.grammar.regular.memo import cached_property
 
 
 class Vocabulary:

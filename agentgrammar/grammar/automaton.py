@@ -17,6 +17,8 @@ count is a length; with weight 1 only where a word starts, it counts words.
 SCALAR_VALUES: Final = ((0, 0xD7FF), (0xE000, 0x10FFFF))
 """The code points that text may hold: all but the surrogates."""
 
+_EDGE_BYTES: Final = 80
+
 
 class Automaton:
     """State 0 is the start. Every state is reachable and can reach an accepting one.
@@ -25,11 +27,13 @@ class Automaton:
     work only if their states are numbered alike, so builders minimise and number breadth first.
     """
 
-    __slots__ = ("accepting", "digest", "edges")
+    __slots__ = ("accepting", "digest", "edges", "size")
 
     def __init__(self, edges: Iterable[Iterable[Edge]], accepting: Iterable[bool]) -> None:
         self.edges: Final = tuple(map(tuple, edges))
         self.accepting: Final = tuple(accepting)
+        self.size: Final = _EDGE_BYTES * (len(self.edges) + sum(map(len, self.edges)))
+        """Roughly the bytes that it takes."""
         self.digest: Final = blake2b(
             repr((self.edges, self.accepting)).encode(), digest_size=16
         ).digest()

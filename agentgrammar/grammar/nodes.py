@@ -156,6 +156,7 @@ class Chars(Grammar):
         self.max: Final = max
         shape = f"chars {automaton.digest.hex()} {encoding} {min} {max}"
         self._define(shape, automaton.accepting[0] and min == 0)
+        self.size += automaton.size
 
 
 class Except(Grammar):

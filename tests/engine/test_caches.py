@@ -94,7 +94,7 @@ class TestDiskCache:
     def compiles(self, monkeypatch):
         """Runs a circuit in a new engine, and says how many times LLVM had to compile."""
         calls, compile_ir = [], compiler._compile
-        monkeypatch.setattr(compiler, "_compile", lambda ir: calls.append(ir) or compile_ir(ir))
+        monkeypatch.setattr(compiler, "_compile", lambda *a: calls.append(a) or compile_ir(*a))
 
         def run():
             calls.clear()

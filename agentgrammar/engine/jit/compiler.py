@@ -6,7 +6,6 @@ in one allocation, and reaches what is outside it through a table of addresses. 
 JITLink on Windows, so there the code uses 64-bit offsets throughout.
 """
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -18,15 +17,8 @@ import llvmlite.binding as llvm
 
 from agentgrammar.engine.jit import disk_cache
 
-# llvmlite holds this lock during every call, also for other libraries such as Numba. A child that
-# was forked in mid-call would wait for it forever, so a fork waits for the call to end.
-_llvm_lock: Final = llvm.ffi.lib._lock
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_llvm_lock.__enter__,
-        after_in_parent=_llvm_lock.__exit__,
-        after_in_child=_llvm_lock.__exit__,
-    )
+LLVM_LOCK: Final = llvm.ffi.lib._lock
+"""llvmlite holds this during every call into LLVM, ours or another library's."""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,22 @@ define internal void @raise(ptr %errors, i64 %signal) noinline cold {
   call void @Py_DecRef(ptr %argument)
   ret void
 }
+
+define internal i64 @call_python(ptr %function) {
+  %object = call ptr @PyObject_Vectorcall(ptr %function, ptr null, i64 0, ptr null)
+  %raised = icmp eq ptr %object, null
+  br i1 %raised, label %fail, label %returned
+returned:
+  %integer = call i64 @PyLong_AsLongLong(ptr %object)
+  call void @Py_DecRef(ptr %object)
+  %suspect = icmp eq i64 %integer, -1
+  br i1 %suspect, label %fail, label %done
+done:
+  ret i64 %integer
+fail:
+  call void @PyErr_Clear()
+  ret i64 -1
+}
 """
 )
 

@@ -64,6 +64,11 @@ def _call_address(out: Emitter, line: int, address: Value, *values: Value) -> Va
     return NONE
 
 
+def _call_python(out: Emitter, line: int, function: Value) -> Value:
+    pointer = out.let(f"inttoptr {out.convert(function, INT)} to ptr")
+    return Value(INT, out.let(f"call i64 @call_python(ptr {pointer})"))
+
+
 def _append(out: Emitter, line: int, vector: Value, value: Value) -> Value:
     if isinstance(value.type, Record):
         # The value may be an element of this very Vec, which growing would move.
@@ -129,6 +134,7 @@ FUNCTIONS: Final[dict[Any, Intrinsic]] = {
     language.footprint: _footprint,
     language.address_of: _address_of,
     language.call_address: _call_address,
+    language.call_python: _call_python,
 }
 
 METHODS: Final[dict[str, Intrinsic]] = {

@@ -93,3 +93,8 @@ def address_of(struct: Struct, /) -> int:
 def call_address(address: int, /, *arguments: int | View[Any]) -> None:
     """Call other native code. A view is passed as a pointer to its first element."""
     raise NotImplementedError("only in kernels")
+
+
+def call_python(function: int, /) -> int:
+    """Call the Python function with this `id()`, which returns an integer. An error gives -1."""
+    raise NotImplementedError("only in kernels")

@@ -13,10 +13,12 @@ from agentgrammar.engine.jit.language import (
     Struct,
     Vec,
     View,
+    call_python,
     footprint,
     release,
     trailing_zeros,
 )
+from agentgrammar.engine.kernels.bitmask import Bitmask, NumpyArray
 from agentgrammar.engine.kernels.contexts import PRIVATE, ROOT, Chart, Item, normalise
 from agentgrammar.engine.kernels.core import Core
 from agentgrammar.engine.kernels.earley import Parser
@@ -43,8 +45,7 @@ class Matcher(Struct):
     root: int
     steps: Vec[Step]
     parsed: int  # how many of the steps have a state in this epoch
-    bitmask: int  # the `id()` of the last one filled, which Python has checked and keeps alive
-    rows: View[U32]  # its memory
+    bitmask: Bitmask
     text: Vec[U8]
     exact: Vec[Item]
     chart: Chart
@@ -74,13 +75,19 @@ class Matcher(Struct):
             raise NoSuchRow(row)
         self.core.masks.write(self._live_state(), rows[row * width : (row + 1) * width])
 
-    def remember(self, bitmask: int, rows: View[U32]) -> None:
-        self.bitmask, self.rows = bitmask, rows
+    def knows(self, bitmask: int) -> bool:
+        return self.bitmask.is_same(bitmask)
+
+    def remember(
+        self, bitmask: int, rows: View[U32], array: NumpyArray, get_address: int, get_bytes: int
+    ) -> None:
+        address = call_python(get_address) if get_address else array.data
+        self.bitmask = Bitmask(bitmask, rows, address, array, get_address, get_bytes)
 
     def refill(self, bitmask: int, row: int) -> None:
-        if bitmask != self.bitmask:
+        if not self.knows(bitmask):
             raise NoSuchRow(row)
-        self.fill(self.rows, row)
+        self.fill(self.bitmask.rows, row)
 
     def mask_key(self) -> int:
         """Equal keys have equal masks."""

@@ -7,11 +7,12 @@ is it known which character it is.
 
 from array import array
 from collections import deque
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
 from typing import Final
 
 from agentgrammar.engine.jit.circuit import SPILL, Lane
 from agentgrammar.engine.kernels.fragments import ACCEPTING, RATIONED, SPENDS
+from agentgrammar.engine.lowering.memo import lowering_memo
 from agentgrammar.engine.lowering.spellings import Tree, spell
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.automaton import Automaton
@@ -30,7 +31,28 @@ ByteEdge = tuple[int, int, int, int]
 """`(first byte, last byte, target, weight)`."""
 
 
+@dataclass(frozen=True)
 class ByteAutomaton:
+    nodes: "array[int]"
+    """As `ByteNode`s."""
+    ranges: "array[int]"
+    """As `ByteRange`s."""
+    lanes: tuple[Lane, ...]
+    """Its circuit. A narrow automaton has none."""
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that it takes."""
+        lane_edges = sum(len(lane.edges) for lane in self.lanes)
+        return 1000 + 4 * (len(self.nodes) + len(self.ranges)) + 80 * lane_edges
+
+
+@lowering_memo.sized(lambda result, automaton, *_: result.size + automaton.size)
+def byte_automaton(automaton: Automaton, encoding: Encoding, budgeted: bool) -> ByteAutomaton:
+    return _Encoder(automaton, encoding, budgeted).result()
+
+
+class _Encoder:
     def __init__(self, automaton: Automaton, encoding: Encoding, budgeted: bool) -> None:
         self._states = len(automaton.edges)
         self._accepting = automaton.accepting
@@ -47,11 +69,14 @@ class ByteAutomaton:
             )
             self._edges[state] = self._graft(spell(ranges, encoding), list(ends), {})
 
+    def result(self) -> ByteAutomaton:
+        lanes = self._lanes()
+        return ByteAutomaton(*self._tables(lanes), self._circuit(lanes))
+
     def _accepts(self, node: int) -> bool:
         return node < self._states and self._accepting[node]
 
-    @cached_property
-    def lanes(self) -> dict[int, int]:
+    def _lanes(self) -> dict[int, int]:
         """The nodes that a circuit runs, numbered from 1. None, if the automaton is narrow."""
         wide = [state for state in range(self._states) if self._letters(state) >= _WIDE_LETTERS]
         del wide[_MOST_WIDE_STATES:]
@@ -66,9 +91,8 @@ class ByteAutomaton:
                 break
         return {node: lane for lane, node in enumerate(nodes, 1)}
 
-    def circuit(self) -> list[Lane]:
-        lanes = self.lanes
-        return [
+    def _circuit(self, lanes: dict[int, int]) -> tuple[Lane, ...]:
+        return tuple(
             Lane(
                 self._accepts(node),
                 tuple(
@@ -76,18 +100,16 @@ class ByteAutomaton:
                 ),
             )
             for node in lanes
-        ]
+        )
 
-    @cached_property
-    def tables(self) -> tuple["array[int]", "array[int]"]:
-        """As arrays of `ByteNode` and `ByteRange`."""
+    def _tables(self, lanes: dict[int, int]) -> tuple["array[int]", "array[int]"]:
         nodes: list[int] = []
         ranges: list[int] = []
         for node, edges in enumerate(self._edges):
             flags = ACCEPTING * self._accepts(node)
             if self._budgeted:
                 flags |= SPENDS * (node > 0) | RATIONED * (node < self._states)
-            nodes += (flags, self._distances[node], self.lanes.get(node, 0))
+            nodes += (flags, self._distances[node], lanes.get(node, 0))
             for edge in edges:
                 ranges.append(node)
                 ranges += edge
@@ -125,11 +147,6 @@ class ByteAutomaton:
             for low, high in _LETTERS
             if first <= high and low <= last
         )
-
-
-@lru_cache(maxsize=64)
-def byte_automaton(automaton: Automaton, encoding: Encoding, budgeted: bool) -> ByteAutomaton:
-    return ByteAutomaton(automaton, encoding, budgeted)
 
 
 def _distances(automaton: Automaton) -> list[int]:

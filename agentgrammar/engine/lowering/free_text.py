@@ -8,10 +8,10 @@ alone, so its masks serve every set of tags.
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Final
 
 from agentgrammar.engine.lowering.markers import Markers, Word
+from agentgrammar.engine.lowering.memo import lowering_memo
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.automaton import SCALAR_VALUES, Automaton, Edge
 from agentgrammar.grammar.nodes import (
@@ -68,7 +68,12 @@ def _stretch(
     return FreeText(automaton, text.max_tokens)
 
 
-@lru_cache(maxsize=64)
+def _size_of(words: Iterable[Word]) -> int:
+    """Roughly the bytes that they take."""
+    return 200 + sum(100 + 8 * len(word) for word in words)
+
+
+@lowering_memo.sized(lambda found, words: sum(map(_size_of, (words, *found.values()))))
 def _overlaps(words: tuple[Word, ...]) -> dict[Word, frozenset[Word]]:
     """For each word that has any, the endings of a text after which it completes a word early."""
     if sum(len(word) ** 2 for word in words) > 100 * MAX_TEXT_EDGES:
@@ -88,7 +93,7 @@ def _prefixes(word: Word) -> Iterable[Word]:
     return (word[:end] for end in range(1, len(word) + 1))
 
 
-@lru_cache(maxsize=64)
+@lowering_memo.sized(lambda built, banned, endings, _: built.size + _size_of(banned | endings))
 def _automaton(banned: frozenset[Word], endings: frozenset[Word], budgeted: bool) -> Automaton:
     """The texts that hold no `banned` word and end in none of `endings`."""
     children: list[dict[int, int]] = [{}]

@@ -101,9 +101,11 @@ class Lowerer:
         if isinstance(node, Choice):
             return int(self._library[Fragments.add_choices](self._fragments, node.packed))
         automaton = encoded(node)
-        leaf = int(self._library[Fragments.add_automaton](self._fragments, *automaton.tables))
+        add_automaton = self._library[Fragments.add_automaton]
+        leaf = int(add_automaton(self._fragments, automaton.nodes, automaton.ranges))
         if automaton.lanes:
             self.wide_leaves[leaf] = node
+            self.python_bytes += node.size
         return leaf
 
     def _use_leaf(

@@ -1,8 +1,8 @@
 """What markers and `token()` mean in one vocabulary, or with none, where they go by spelling."""
 
 import re
-from functools import lru_cache
 
+from agentgrammar.engine.lowering.memo import lowering_memo
 from agentgrammar.engine.vocabulary import Vocabulary
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar.nodes import NAMES_TOKENS, AnyToken, Grammar, Token, descendants
@@ -63,6 +63,6 @@ class Markers:
         return token in vocabulary.stop_tokens or token in self._controls.values()
 
 
-@lru_cache(maxsize=16)
+@lowering_memo.sized(lambda pattern, _: 16 * len(pattern.pattern))
 def _any_of(spellings: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(f"({'|'.join(map(re.escape, spellings))})")

@@ -5,9 +5,9 @@ or, once the character is complete, the number that its range of code points was
 """
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Final
 
+from agentgrammar.engine.lowering.memo import lowering_memo
 from agentgrammar.grammar.json_escapes import HEX_ONLY, UNESCAPED, short_escapes
 from agentgrammar.grammar.nodes import Encoding
 
@@ -15,7 +15,8 @@ Tree = tuple[tuple[int, int, "int | Tree"], ...]
 Ranges = tuple[tuple[int, int, int | Tree], ...]
 """The same shape as a tree, over code points or a part of their bits."""
 
-_MOST_REMEMBERED_RANGES: Final = 1000  # more than any Unicode class has
+_TREE_BYTES: Final = 4000
+_RANGE_BYTES: Final = 1500  # what a range adds to a tree, from 300 in UTF-8 to 5,000 in JSON
 # For each length: the code points, and the bits that mark the first byte.
 _UTF8_FORMS: Final = (
     (0, 0x7F, 0),
@@ -25,13 +26,8 @@ _UTF8_FORMS: Final = (
 )
 
 
+@lowering_memo.sized(lambda tree, ranges, encoding: _TREE_BYTES + _RANGE_BYTES * len(ranges))
 def spell(ranges: Ranges, encoding: Encoding) -> Tree:
-    remembered = len(ranges) <= _MOST_REMEMBERED_RANGES
-    return (_spell if remembered else _spell.__wrapped__)(ranges, encoding)
-
-
-@lru_cache(maxsize=256)
-def _spell(ranges: Ranges, encoding: Encoding) -> Tree:
     if encoding == "text":
         return _utf8(ranges)
     tree = _utf8(_clip(ranges, *UNESCAPED))

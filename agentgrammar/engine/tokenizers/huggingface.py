@@ -9,11 +9,11 @@ import codecs
 import json
 import re
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Final
 
 from agentgrammar.engine.tokenizers.table import TokenTable
 from agentgrammar.errors import UserError
+from agentgrammar.grammar.regular.memo import cached_property
 
 Stage = dict[str, Any]
 """A normalizer, a pre-tokenizer or a decoder, as it is written in `tokenizer.json`."""

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Final, TypeGuard
 
 from agentgrammar.errors import LimitError
@@ -18,6 +17,7 @@ from agentgrammar.grammar.regular import (
     pattern_outline,
 )
 from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import Gap, StringCase
 from agentgrammar.grammar.schema.layout import either, quote, texts
@@ -38,7 +38,7 @@ _State = int | tuple[int, _Ranges]
 Right after the backslash, that count is 0."""
 
 
-@lru_cache(maxsize=16)
+@memoised
 def text_before(closing: str) -> Automaton | None:
     return text_without([closing])
 
@@ -139,7 +139,7 @@ def _repr(text: str) -> str:
     return written if written.startswith("'") else quote(text)
 
 
-@lru_cache(maxsize=64)
+@memoised
 def _with_escapes(plain: Automaton) -> Automaton:
     states: list[_State] = [0]
     numbers: dict[_State, int] = {0: 0}

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from agentgrammar.grammar.export.expressions import (
     EMPTY,
@@ -16,9 +15,10 @@ from agentgrammar.grammar.export.expressions import (
 from agentgrammar.grammar.json_escapes import HEX_ONLY, UNESCAPED, short_escapes
 from agentgrammar.grammar.nodes import Encoding
 from agentgrammar.grammar.regular.charsets import Charset, Range, charset
+from agentgrammar.grammar.regular.memo import memoised
 
 
-@lru_cache(maxsize=1024)
+@memoised
 def spellings(members: Charset, encoding: Encoding) -> tuple[Expression, Expression]:
     """The characters that are written as they are, and the escapes."""
     if encoding == "text":

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Final
 
 from agentgrammar.errors import GrammarError
@@ -24,6 +24,7 @@ from agentgrammar.grammar.export.ruleset import Ruleset, TextRule
 from agentgrammar.grammar.nodes import Grammar
 from agentgrammar.grammar.regular import ANY_TEXT
 from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.schema import json_schema
 from agentgrammar.grammar.schema.layout import layout_of
 
@@ -181,7 +182,7 @@ def _overlaps(following: str | None, words: Iterable[str | None]) -> frozenset[s
     )
 
 
-@lru_cache(maxsize=64)
+@memoised
 def _text_leaf(excludes: tuple[str, ...], endings: frozenset[str]) -> nodes.Chars:
     automaton = text_without(excludes, endings) if excludes else ANY_TEXT
     assert automaton is not None  # the empty text holds nothing, and ends in nothing

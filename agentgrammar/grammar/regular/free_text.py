@@ -26,6 +26,7 @@ class FreeText(Grammar):
         self.automaton: Final = automaton
         self.max_tokens: Final = max_tokens
         self._define(f"free-text {automaton.digest.hex()} {max_tokens}", True)
+        self.size += automaton.size
 
 
 def text_without(

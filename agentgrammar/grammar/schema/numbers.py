@@ -8,12 +8,12 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import lru_cache
 from typing import Final
 
 from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.nodes import Grammar
 from agentgrammar.grammar.regular import chars, complement, intersect, pattern_automaton, union
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.schema.cases import Bound, Gap, Number, NumberCase
 from agentgrammar.grammar.schema.layout import either, texts
 from agentgrammar.grammar.schema.limits import MAX_REMAINDERS, MAX_UNIQUE_ITEMS, Budget
@@ -84,7 +84,7 @@ def _spellings(value: Number, is_integer: bool) -> Iterator[str]:
             yield repr(float(value))
 
 
-@lru_cache(maxsize=256)
+@memoised
 def _leaf(
     low: Bound | None,
     high: Bound | None,

@@ -8,13 +8,13 @@ those of its bounds, and how far the digits so far agree with each bound's.
 from collections.abc import Iterator
 from decimal import Context, Decimal
 from fractions import Fraction
-from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Final, Literal, NamedTuple
 
 from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.regular import accepts, determinize
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.schema.cases import Number
 
 Notation = Literal["integer", "decimal", "scientific"]
@@ -88,7 +88,7 @@ class _Power(NamedTuple):
 _State = _Reading | _Powers | _Power
 
 
-@lru_cache(maxsize=256)
+@memoised
 def numerals_between(
     low: Number | None, high: Number | None, notation: Notation
 ) -> Automaton | None:
@@ -222,7 +222,7 @@ def remainders(step: Number) -> int:
     return int(step / Fraction(10) ** int(as_decimal(step).as_tuple().exponent))
 
 
-@lru_cache(maxsize=64)
+@memoised
 def numerals_on(step: Number) -> Automaton | None:
     """The multiples of `step`, among numerals that are known to be well formed decimals."""
     modulus = remainders(step)

@@ -5,11 +5,11 @@ identifiers and the table of paths are each built when first needed.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Final, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from agentgrammar.errors import GrammarError
+from agentgrammar.grammar.regular.memo import cached_property
 from agentgrammar.grammar.schema.limits import Budget
 
 Raw = dict[str, Any]
