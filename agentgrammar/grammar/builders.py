@@ -1,5 +1,6 @@
 """The builders that compose grammars. They check their arguments, so mistakes surface here."""
 
+import reprlib
 from collections.abc import Iterable
 
 from agentgrammar.errors import GrammarError
@@ -80,7 +81,8 @@ def token(id_or_name: int | str) -> Grammar:
         return Token(checked_text(id_or_name, "a token's name"))
     if type(id_or_name) is int and id_or_name >= 0:
         return Token(id_or_name)
-    raise GrammarError(f"token() takes a token's id or its spelling, not {id_or_name!r}")
+    shown = reprlib.repr(id_or_name)
+    raise GrammarError(f"token() takes a token's id or its spelling, not {shown}")
 
 
 def as_grammar(part: Grammar | str) -> Grammar:

@@ -1,5 +1,6 @@
 """Checks on what users pass to the builders, so that a mistake surfaces where it is made."""
 
+import reprlib
 from collections.abc import Iterable
 
 from agentgrammar.errors import GrammarError, LimitError
@@ -11,7 +12,8 @@ MAX_COUNT = 2**30
 def check_bounds(low: int, high: int | None, low_name: str, high_name: str) -> None:
     for name, bound in ((low_name, low), (high_name, 0 if high is None else high)):
         if type(bound) is not int or bound < 0:
-            raise GrammarError(f"{name} must be a whole number, 0 or more, not {bound!r}")
+            shown = reprlib.repr(bound)
+            raise GrammarError(f"{name} must be a whole number, 0 or more, not {shown}")
         if bound > MAX_COUNT:
             raise LimitError(f"{name} is {bound}, above the limit MAX_COUNT ({MAX_COUNT})")
     if high is not None and low > high:
@@ -34,7 +36,7 @@ def checked_text(value: str, role: str) -> str:
 
 def checked_texts(values: Iterable[str], role: str) -> list[str]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise GrammarError(f"{role} takes a list of strings, not {values!r}")
+        raise GrammarError(f"{role} takes a list of strings, not {reprlib.repr(values)}")
     strings = list(values)
     try:
         "".join(strings).encode()  # one pass in C; only a failure needs the culprit found

@@ -70,6 +70,9 @@ class Grammar:
         self.size = size if size < _GREATEST_SIZE else _GREATEST_SIZE
         self.traits = traits
 
+    def __deepcopy__(self, memo: object) -> "Grammar":
+        return self  # it is immutable, and may be deeper than Python's stack
+
     @property
     def unenforced(self) -> tuple[Unenforced, ...]:
         """What the lenient schemas in this grammar leave to be checked after decoding."""

@@ -1,5 +1,6 @@
 """Tags and TagDispatch: structure embedded in free text."""
 
+import reprlib
 from collections.abc import Iterable
 
 from agentgrammar.errors import GrammarError, LimitError
@@ -71,7 +72,7 @@ def _checked_tags(tags: Iterable[Grammar]) -> tuple[Tag, ...]:
     positions: dict[str, int] = {}
     for position, tag in enumerate(tags):
         if not isinstance(tag, Tag):
-            raise GrammarError(f"tags[{position}] is {tag!r}; build it with tag()")
+            raise GrammarError(f"tags[{position}] is {reprlib.repr(tag)}; build it with tag()")
         if not tag.begin:
             raise GrammarError(
                 f"{_describe(position, tag)} has an empty begin, so nothing can trigger it"

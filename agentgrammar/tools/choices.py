@@ -20,6 +20,7 @@ from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 from agentgrammar.checks import check_count
 from agentgrammar.context import RunContext
 from agentgrammar.errors import UserError
+from agentgrammar.grammar.schema.limits import TrustedEnum
 from agentgrammar.tools.invocation import evaluate
 
 T = TypeVar("T")
@@ -168,7 +169,7 @@ def filled(schema: Any, allowed: list[Allowed | None], *, shorten: bool) -> Any:
             note = f"It is {one.summary}."
             result["description"] = f"{result.get('description', '')} {note}".lstrip()
         else:
-            result["enum"] = [value for value in result.get("enum", one.values) if value in one]
+            result["enum"] = TrustedEnum(v for v in result.get("enum", one.values) if v in one)
     return result
 
 

@@ -1,5 +1,6 @@
 """The composing builders: what they match, what they fuse, and how they refuse bad arguments."""
 
+import copy
 import enum
 import itertools
 import re
@@ -7,7 +8,17 @@ import re
 import pytest
 
 from agentgrammar.errors import GrammarError, LimitError
-from agentgrammar.grammar import choice, literal, one_of, regex, repeat, sequence, text, token
+from agentgrammar.grammar import (
+    choice,
+    dispatch,
+    literal,
+    one_of,
+    regex,
+    repeat,
+    sequence,
+    text,
+    token,
+)
 from agentgrammar.grammar.nodes import Repeat
 from tests.grammar.sampling import all_texts, check_invariants, seeded
 from tests.reference import matches
@@ -115,3 +126,13 @@ def test_a_bad_argument_is_named(build, message):
 def test_a_count_has_a_limit():
     with pytest.raises(LimitError, match="MAX_COUNT"):
         repeat("a", 0, 2**31)
+
+
+def test_depth_never_ends_in_a_recursion_error():
+    grammar, junk = literal("x"), []
+    for _ in range(20_000):
+        grammar, junk = sequence("(", grammar, ")"), [junk]
+    assert copy.deepcopy(grammar) == grammar
+    for build in (token, lambda bound: repeat("a", bound), lambda item: dispatch([item])):
+        with pytest.raises(GrammarError, match=r"\[\[\[\.\.\.\]"):
+            build(junk)

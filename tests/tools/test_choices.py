@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, Field, ValidationError
 
 from agentgrammar import AgentRunError, ModelRetry, RunContext, UserError, tool
+from agentgrammar.engine import Engine, Vocabulary
 from agentgrammar.tools import Choices
 from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.spec import arguments_type
@@ -43,6 +44,13 @@ def allows(parameters, **arguments):
         valid = False
     assert matches(parameters.grammar, text) == valid
     return valid
+
+
+async def test_a_million_values_are_enforced():
+    parameters = await held(close, [f"catalogue-item-{n}" for n in range(1_000_000)])
+    compiled = Engine(Vocabulary.of_bytes()).compile(parameters.grammar)
+    texts = [json.dumps({"ticket": f"catalogue-item-{n}"}) for n in (999_999, 1_000_000)]
+    assert [compiled.matcher().accept_text(text) for text in texts] == [True, False]
 
 
 async def test_ten_thousand_values_are_enforced_and_three_are_shown():

@@ -44,7 +44,7 @@ from agentgrammar.grammar.schema.keywords import (
     ON_STRINGS,
     Keywords,
 )
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Budget, TrustedEnum
 from agentgrammar.grammar.schema.resolve import Raw
 
 _WORDS: Final = {None: "null", True: "true", False: "false"}
@@ -162,6 +162,8 @@ class Assertions:
 
     def _constants(self, keywords: Keywords, keyword: str, values: Sequence[object]) -> Cases:
         """An array or an object becomes a case like any other, so its whitespace is flexible."""
+        if isinstance(values, TrustedEnum):
+            self._budget.allow_for(values)
         self._budget.spend(4 + len(values) // 2)
         if values and all(type(value) is str for value in values):
             return (StringCase(values=frozenset(keywords.names(keyword, values))),)

@@ -1,5 +1,6 @@
 """`json_schema`: takes a schema or a type through the pipeline, and remembers the result."""
 
+import io
 import pickle
 from typing import Any, Final
 
@@ -12,6 +13,7 @@ from agentgrammar.grammar.schema.limits import (
     MAX_SCHEMA_BYTES,
     MAX_SCHEMA_MEMO_BYTES,
     Budget,
+    TrustedEnum,
     too_deep,
 )
 from agentgrammar.grammar.schema.normalise import Normaliser
@@ -93,6 +95,16 @@ def _serialised(schema: object) -> bytes:
         serialised = pickle.dumps(schema, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, TypeError, AttributeError):
         return b""  # some annotation, such as a `default`, holds an arbitrary object
-    if len(serialised) > MAX_SCHEMA_BYTES:
+    if len(serialised) <= MAX_SCHEMA_BYTES:
+        return serialised
+    if _untrusted_bytes(schema) > MAX_SCHEMA_BYTES:
         raise LimitError(f"the schema is larger than MAX_SCHEMA_BYTES ({MAX_SCHEMA_BYTES})")
-    return serialised
+    return b""  # too large to remember
+
+
+def _untrusted_bytes(schema: object) -> int:
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.dispatch_table = {TrustedEnum: lambda _: (list, ())}
+    pickler.dump(schema)
+    return file.tell()

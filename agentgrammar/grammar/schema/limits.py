@@ -26,6 +26,11 @@ MAX_SCHEMA_MEMO_BYTES = 2**25
 
 _AUTOMATON_STEPS = 4  # to one of ours
 _SETTING_UP = 1000  # what an automaton costs however small it is, in its own steps
+_STEPS_FOR_A_CHARACTER = 2  # enough to list a string, quote it, and test it against a pattern
+
+
+class TrustedEnum(list[object]):
+    """An `enum` that the program made, not a stranger. As for `choice()`, no limit counts it."""
 
 
 class Budget:
@@ -42,10 +47,15 @@ class Budget:
         if self.spent > self._limit:
             raise self.exceeded()
 
+    def allow_for(self, values: TrustedEnum) -> None:
+        """Raise the limit by what work in proportion to these values may take."""
+        characters = sum(len(value) + 1 for value in values if isinstance(value, str))
+        self._limit += _STEPS_FOR_A_CHARACTER * (characters + len(values))
+
     def exceeded(self) -> LimitError:
         return LimitError(
             f"the schema takes more steps to compile than MAX_SCHEMA_WORK ({MAX_SCHEMA_WORK}); "
-            "split it, or combine fewer of allOf, oneOf and not"
+            "split it, combine fewer of allOf, oneOf and not, or give a long enum as Choices"
         )
 
     def metered(self) -> "_Meter":

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from agentgrammar.errors import GrammarError, LimitError
-from agentgrammar.grammar.schema.limits import MAX_SCHEMA_BYTES
+from agentgrammar.grammar.schema.limits import MAX_SCHEMA_BYTES, TrustedEnum
 from agentgrammar.grammar.schema.resolve import Raw
 
 
@@ -36,8 +36,20 @@ def _of_type(annotation: Any) -> Raw:
         raise GrammarError(f"{problem}, not a value of type {type(annotation).__name__}")
     try:
         adapter = annotation if isinstance(annotation, TypeAdapter) else TypeAdapter(annotation)
-        return adapter.json_schema(schema_generator=EnforcedSchema)
+        schema = adapter.json_schema(schema_generator=EnforcedSchema)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         raise GrammarError(
             f"{problem}, and {annotation!r:.80} is neither: {error.message}"
         ) from error
+    _trust_enums(schema)
+    return schema
+
+
+def _trust_enums(value: object) -> None:
+    if isinstance(value, dict):
+        if isinstance(value.get("enum"), list):
+            value["enum"] = TrustedEnum(value["enum"])
+        value = list(value.values())
+    if type(value) is list:
+        for member in value:
+            _trust_enums(member)

@@ -1,12 +1,14 @@
 import json
+from typing import Annotated
 
 import pytest
 
+from agentgrammar import Choices
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar import json_schema
 from agentgrammar.grammar.nodes import descendants
 from agentgrammar.grammar.schema import frontend
-from agentgrammar.grammar.schema.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
+from agentgrammar.grammar.schema.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH, TrustedEnum
 from tests.grammar.schema.harness import allows, dumps
 
 
@@ -97,3 +99,20 @@ def test_the_memo_stays_within_its_size(monkeypatch):
         json_schema(json.loads(f'{{"const": {number}}}'))
     assert 0 < len(memo.entries) < 300
     assert sum(size for _, size in memo.entries.values()) <= 50_000
+
+
+def test_only_a_strangers_enum_counts_against_the_limits():
+    names = [f"{number:0>200}" for number in range(MAX_SCHEMA_BYTES // 190)]
+    with pytest.raises(LimitError, match="MAX_SCHEMA_BYTES"):
+        json_schema({"enum": names})
+    with pytest.raises(LimitError, match=r"MAX_SCHEMA_WORK.*long enum"):
+        json_schema({"enum": names[: len(names) // 2]})
+    grammar = json_schema(Annotated[str, Choices(names)])
+    assert [allows(grammar, dumps(name)) for name in (names[-1], "0")] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["too large", "a vast count"])
+def test_a_trusted_enum_lifts_no_limit_from_the_rest_of_its_schema(name):
+    make, limit = HOSTILE[name]
+    with pytest.raises(LimitError, match=f"MAX_SCHEMA_{limit}"):
+        json_schema({"anyOf": [{"enum": TrustedEnum("abc")}, make()]})
