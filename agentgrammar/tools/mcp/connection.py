@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Final
 
-from mcp import Client, MCPError, types
+import httpx2
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
 
 from agentgrammar.errors import ModelRetry
 
@@ -26,17 +27,31 @@ class Connection:
     def __init__(self, transport: Callable[[], Transport]) -> None:
         self._client: Client | None = None
         self._error: BaseException = ConnectionError("the connection is closed")
+        self._is_lost = False
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
         self._task = asyncio.create_task(self._hold(transport), name="MCP connection")
         self._task.add_done_callback(lambda _: self._settled.set())
 
-    async def list_tools(self) -> list[types.Tool]:
+    @property
+    def is_lost(self) -> bool:
+        """Whether only a new connection can reach the server, as far as a listing has shown."""
+        return self._is_lost or (self._settled.is_set() and self._client is None)
+
+    async def list_tools(self, *, refresh: bool) -> list[types.Tool]:
+        """With `refresh`, it asks the server even if the client has a listing cached."""
         client = await self._connected()
         tools: list[types.Tool] = []
         cursor = None
         for _ in range(MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
+            try:
+                page = await client.list_tools(
+                    cursor=cursor, cache_mode="refresh" if refresh else "use"
+                )
+            except (ConnectionClosedError, SessionNotFoundError) as error:
+                # One that a network error caused lost a request, and the session may well be alive.
+                self._is_lost |= not isinstance(error.__cause__, httpx2.RequestError)
+                raise
             tools += page.tools
             if not (cursor := page.next_cursor):
                 return tools

@@ -2,6 +2,9 @@
 
 A run has a connection of its own, so runs share no state on the server. Inside `async with server`
 they share one instead, which saves a handshake or the start of a process for each.
+
+A run that finds the shared connection lost replaces it before its first turn. A run under way never
+reconnects, since the server's state is gone, and so no call is ever sent twice.
 """
 
 import asyncio
@@ -64,7 +67,7 @@ class _Server(Toolset):
             raise UserError(f"{self!r} is already open")
         link = self._held[loop] = _Link(self)
         try:
-            await link.tools()
+            await link.tools(refresh=True)
         except BaseException:
             await self.__aexit__()
             raise
@@ -167,10 +170,21 @@ class _Link:
         self.connection = Connection(server._transport)
         self._server = server
         self._made: dict[str, tuple[str, Tool]] | None = None
+        self._users = 1
 
-    async def tools(self) -> list[Tool]:
+    def share(self) -> Self:
+        self._users += 1
+        return self
+
+    async def release(self) -> None:
+        """The last user closes the connection."""
+        self._users -= 1
+        if not self._users:
+            await self.connection.aclose()
+
+    async def tools(self, *, refresh: bool) -> list[Tool]:
         server = self._server
-        listed = await self._list()
+        listed = await self._list(refresh)
         if self._made is None:
             self._check_names([definition.name for definition in listed])
         made = {}
@@ -187,12 +201,12 @@ class _Link:
         self._made = made
         return [tool for _, tool in made.values()]
 
-    async def _list(self) -> list[types.Tool]:
+    async def _list(self, refresh: bool) -> list[types.Tool]:
         server = self._server
         deadline = asyncio.timeout(server.connect_timeout)
         try:
             async with deadline:
-                return await self.connection.list_tools()
+                return await self.connection.list_tools(refresh=refresh)
         except Exception as error:
             if deadline.expired():
                 raise AgentRunError(
@@ -227,24 +241,36 @@ class _Session:
     def __init__(self, server: _Server) -> None:
         self._server = server
         self._link: _Link | None = None
-        self._own: Connection | None = None
 
     async def tools(self) -> list[Tool]:
-        under_way = self._link is not None
-        self._link = self._link or self._server._held.get(asyncio.get_running_loop())
         if self._link is None:
-            self._link = _Link(self._server)
-            self._own = self._link.connection
+            return await self._connect()
         try:
-            return await self._link.tools()
-        except UserError as error:
-            if under_way:  # the server changed its tools, and the run has messages to keep
-                raise AgentRunError(str(error)) from error
-            raise
+            return await self._link.tools(refresh=False)
+        except UserError as error:  # the server changed its tools, and the run has messages to keep
+            raise AgentRunError(str(error)) from error
 
     async def aclose(self) -> None:
-        if self._own:
-            await self._own.aclose()
+        link, self._link = self._link, None
+        if link:
+            await link.release()
+
+    async def _connect(self) -> list[Tool]:
+        """The first listing also tests a shared connection, since it is safe to repeat."""
+        held, loop = self._server._held, asyncio.get_running_loop()
+        if shared := held.get(loop):
+            self._link = shared.share()
+            try:
+                return await shared.tools(refresh=True)
+            except AgentRunError:
+                if not shared.connection.is_lost:
+                    raise
+            if held.get(loop) is shared:  # and no other run has replaced it yet
+                held[loop] = _Link(self._server)
+                await shared.release()
+            await self.aclose()
+        self._link = held[loop].share() if loop in held else _Link(self._server)
+        return await self._link.tools(refresh=False)
 
 
 def _check_strings(option: str, names: object) -> None:

@@ -10,9 +10,10 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-PAGE = 4
+PAGE = int(os.environ.get("PAGE", 4))
+TTL_MS = int(os.environ.get("TTL_MS", 0))
 INTEGER = {"type": "integer"}
-WITHOUT_PARAMETERS = "pid secret mixed structured refuse invalid crash hang toggle quit"
+WITHOUT_PARAMETERS = "pid session secret mixed structured refuse invalid crash hang toggle quit"
 PARAMETERS = {
     "add": {"properties": {"a": INTEGER, "b": INTEGER}, "required": ["a", "b"]},
     "total": {"properties": {"ids": {"type": "array", "items": INTEGER, "uniqueItems": True}}},
@@ -28,7 +29,7 @@ async def list_tools(context, params):
         for name, rest in PARAMETERS.items()
     ]
     more = str(start + PAGE) if start + PAGE < len(tools) else None
-    return types.ListToolsResult(tools=tools[start : start + PAGE], next_cursor=more)
+    return types.ListToolsResult(tools=tools[start : start + PAGE], next_cursor=more, ttl_ms=TTL_MS)
 
 
 async def call_tool(context, params):
@@ -40,6 +41,8 @@ async def call_tool(context, params):
             return said(f"Hello, {arguments['name']}")
         case "pid":
             return said(os.getpid())
+        case "session":
+            return said(context.request.headers["mcp-session-id"])
         case "secret":
             request = context.request
             return said(request.headers.get("x-secret") if request else os.environ.get("SECRET"))
@@ -68,6 +71,8 @@ async def call_tool(context, params):
         case "extra":
             return said("New.")
         case "quit":
+            if log := os.environ.get("QUIT_LOG"):
+                os.write(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), b"called\n")
             os._exit(1)
     raise MCPError(types.INTERNAL_ERROR, "It broke.")
 

@@ -5,14 +5,17 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import httpx2
 import pytest
+from mcp import Client
 
 from agentgrammar import Agent, AgentRunError, ModelError, UserError
 from agentgrammar.events import ToolCall, ToolResult
 from agentgrammar.models import ScriptedModel
-from agentgrammar.tools.mcp import MCPServerStdio, MCPServerStreamableHTTP
+from agentgrammar.tools.mcp import MCPServerStdio, MCPServerStreamableHTTP, connection
 from tests.scripts import call, events_of, only
 
 SERVER = Path(__file__).with_name("server.py")
@@ -95,6 +98,64 @@ async def test_runs_inside_async_with_share_a_process():
         with pytest.raises(UserError, match="already open"):
             await server.__aenter__()
     assert not is_running(first[0][1])
+
+
+@pytest.mark.parametrize("ttl_ms", ["0", "3600000"], ids=["uncached", "cached"])
+async def test_a_shared_server_that_exits_is_started_again_and_no_call_is_repeated(
+    tmp_path, ttl_ms
+):
+    log, tasks = tmp_path / "log", asyncio.all_tasks()
+    async with over_stdio(env={"QUIT_LOG": str(log), "TTL_MS": ttl_ms, "PAGE": "99"}) as server:
+        before = await results_of(server, call("pid"))
+        with pytest.raises(AgentRunError, match="tool 'quit' failed"):
+            await results_of(server, call("quit"))
+        after, beside = await asyncio.gather(*(results_of(server, call("pid")) for _ in range(2)))
+        assert before != after == beside == await results_of(server, call("pid"))
+    assert log.read_text() == "called\n"
+    assert not is_running(after[0][1])
+    assert asyncio.all_tasks() == tasks
+
+
+async def test_a_shared_server_that_cannot_start_fails_one_run_and_is_tried_again(tmp_path):
+    folder = tmp_path / "folder"
+    folder.mkdir()
+    async with over_stdio(cwd=folder) as server:
+        with pytest.raises(AgentRunError, match="tool 'quit' failed"):
+            await results_of(server, call("quit"))
+        folder.rmdir()
+        with pytest.raises(AgentRunError, match="folder"):
+            await results_of(server)
+        folder.mkdir()
+        assert await results_of(server, call("add", a=1, b=2)) == [("ok", "3")]
+
+
+class TestSharedHttpSession:
+    @pytest.fixture(autouse=True)
+    def sessions(self, monkeypatch):
+        """Only the older versions of the protocol have them."""
+        monkeypatch.setattr(connection, "Client", partial(Client, mode="legacy"))
+
+    async def session_of(self, server):
+        [(_, session)] = await results_of(server, call("session"))
+        return session
+
+    async def test_one_that_has_expired_is_replaced(self, url):
+        async with over_http(url) as server, httpx2.AsyncClient() as http:
+            first = await self.session_of(server)
+            (await http.delete(url, headers={"Mcp-Session-Id": first})).raise_for_status()
+            assert first != await self.session_of(server) == await self.session_of(server)
+
+    async def test_one_lost_request_does_not_end_it(self, url, monkeypatch):
+        async def refuse(*_):
+            raise httpx2.ConnectError("no route")
+
+        async with over_http(url) as server:
+            first = await self.session_of(server)
+            with monkeypatch.context() as patch:
+                patch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", refuse)
+                with pytest.raises(AgentRunError):
+                    await results_of(server)
+            assert await self.session_of(server) == first
 
 
 async def test_leaving_a_run_in_mid_call_ends_the_process():
