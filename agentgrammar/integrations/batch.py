@@ -5,7 +5,7 @@ With speculative decoding a slot has several rows, one after another.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final
 
 from agentgrammar.engine import CompiledGrammar, Engine
@@ -32,9 +32,9 @@ class Batch:
     def __iter__(self) -> Iterator[int]:
         return iter(sorted(self._outputs))
 
-    def join(self, slot: int, compiled: CompiledGrammar) -> None:
+    def join(self, slot: int, compiled: CompiledGrammar, stop_tokens: Iterable[int] = ()) -> None:
         """Start an output in `slot`, in place of any that was there."""
-        self._outputs[slot] = Output.of(compiled)
+        self._outputs[slot] = Output.of(compiled, stop_tokens)
 
     def leave(self, slot: int) -> None:
         self._outputs.pop(slot, None)

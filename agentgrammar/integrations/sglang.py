@@ -43,8 +43,12 @@ class _Backend(BaseGrammarBackend):  # type: ignore[misc]
         self, server_args: Any, tokenizer: Any, vocab_size: int, stops: Iterable[int] | None
     ) -> None:
         super().__init__()
+        # Those at which SGLang itself stops. `stops` has only the model configuration's.
+        extra = getattr(tokenizer, "additional_stop_token_ids", None) or ()
+        named = {*(stops or ()), getattr(tokenizer, "eos_token_id", None), *extra}
+        every = [token for token in named if token is not None]
         vocabulary = Vocabulary.from_tokenizer(
-            tokenizer, size=vocab_size, stop_tokens=stops or None
+            tokenizer, size=vocab_size, stop_tokens=every or None
         )
         self._engine = Engine(vocabulary)
         serving = get_serving()

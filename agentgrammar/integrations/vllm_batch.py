@@ -73,7 +73,8 @@ class VLLMBatch(Batch):
         self.leave(slot)
         try:
             if (grammar := _grammar_of(sampling_params)) is not None:
-                self.join(slot, compile_for_request(self._engine, grammar))
+                compiled = compile_for_request(self._engine, grammar)
+                self.join(slot, compiled, sampling_params.stop_token_ids or ())
         except GrammarError as error:
             # Only the vocabulary could tell, and an exception here would end the server.
             _LOGGER.error("a request is stopped before its first token: %s", error)

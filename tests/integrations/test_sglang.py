@@ -14,7 +14,7 @@ def new_backend(adapter):
     adapter("sglang").register()
     assert "agentgrammar" in sys.modules["sglang.srt.server_args"].GRAMMAR_BACKEND_CHOICES
     registry = sys.modules["sglang.srt.constrained.base_grammar_backend"].GRAMMAR_BACKEND_REGISTRY
-    return lambda: registry["agentgrammar"](None, tokenizer(), SIZE, {STOP})
+    return lambda given=None: registry["agentgrammar"](None, given or tokenizer(), SIZE, {STOP})
 
 
 def allowed(grammars):
@@ -114,3 +114,14 @@ def test_a_bad_grammar_is_an_invalid_object_that_says_why(new_backend):
     backend = new_backend()
     assert "#/uniqueItems" in backend.dispatch_json('{"uniqueItems": true}').error_message
     assert "no token" in backend.dispatch_ebnf("root ::= <none>").error_message
+
+
+def test_every_token_at_which_sglang_stops_ends_a_complete_output_and_no_other(new_backend):
+    given = tokenizer()
+    given.eos_token_id, given.additional_stop_token_ids = ord("b"), {SIZE - 1}
+    grammar = new_backend(given).dispatch_regex("[ab]")
+    assert allowed([grammar]) == [{ord("a")}]
+    grammar.accept_token(ord("a"))
+    assert allowed([grammar]) == [{STOP, ord("b"), SIZE - 1}]
+    grammar.accept_token(SIZE - 1)
+    assert grammar.is_terminated()

@@ -18,9 +18,12 @@ CONFIG = SimpleNamespace(
 )
 
 
-def params(min_tokens=0, **extra_args):
+def params(min_tokens=0, stop_token_ids=None, **extra_args):
     return SimpleNamespace(
-        extra_args=extra_args or None, min_tokens=min_tokens, structured_outputs=None
+        extra_args=extra_args or None,
+        min_tokens=min_tokens,
+        stop_token_ids=stop_token_ids,
+        structured_outputs=None,
     )
 
 
@@ -179,3 +182,44 @@ def test_a_token_that_the_model_lacks_stops_the_request_and_not_the_server(adapt
     assert runner.add(0, params(agentgrammar_structural_tag={"type": "token", "token": "<none>"}))
     assert runner.allowed([(0, [1])]) == [{STOP}]
     assert "<none>" in caplog.text
+
+
+UNUSED = SIZE - 1
+
+
+@pytest.mark.parametrize(
+    ("pattern", "stops", "output", "mask"),
+    [
+        ("[ab]{2}", [UNUSED], b"a", {*b"ab"}),
+        ("[ab]{2}", [UNUSED, STOP, -1, SIZE], b"ab", {UNUSED, STOP}),
+        ("[ab]{2}", b"b", b"", {*b"a"}),
+        ("[ab]{2}", b"b", b"a", {*b"ab"}),
+        ("a+", b"\n", b"a", {*b"a\n", STOP}),
+        ("a+", b"\n", b"a\n", {STOP}),
+    ],
+    ids=["unfinished", "finished", "would cut it short", "would finish it", "text", "after it"],
+)
+def test_a_requests_stop_token_ends_only_a_complete_output(
+    adapter, caplog, pattern, stops, output, mask
+):
+    runner = Runner(adapter("vllm"))
+    runner.add(0, params(agentgrammar_regex=pattern, stop_token_ids=list(stops)))
+    ids = [1, *output]
+    runner.states.all_token_ids.gpu[0, : len(ids)] = torch.tensor(ids)
+    assert runner.allowed([(0, ids)]) == [mask]
+    assert not caplog.text
+
+
+def test_a_drafted_stop_token_is_rolled_back(adapter):
+    runner = Runner(adapter("vllm"))
+    runner.add(0, params(agentgrammar_regex="ab?", stop_token_ids=[UNUSED]))
+    a, b = b"ab"
+    assert runner.allowed([(0, [1, a]), (0, [1, a, UNUSED])]) == [{b, STOP, UNUSED}, {STOP}]
+    assert runner.allowed([(0, [1, a, b])]) == [{STOP, UNUSED}]
+
+
+def test_a_grammar_that_needs_a_stop_token_midway_stops_and_says_so(adapter, caplog):
+    runner = Runner(adapter("vllm"))
+    runner.add(0, params(agentgrammar_regex="ab", stop_token_ids=[ord("a")]))
+    assert runner.allowed([(0, [1])]) == [{STOP}]
+    assert "request's stop tokens" in caplog.text
