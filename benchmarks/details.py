@@ -1,4 +1,4 @@
-"""Measures the engine against itself: ablations, single mechanisms, start-up and endurance.
+"""Measures the engine against itself: ablations, single mechanisms, start-up, endurance and memory.
 
 With no arguments it runs every part, and writes the tables into docs/performance.md.
 """
@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Final
 
 from agentgrammar.engine import Vocabulary
-from benchmarks import ablation, endurance, mechanisms, report
+from benchmarks import ablation, endurance, mechanisms, memory, report
 from benchmarks.data import TOOL_CALLS, add_folder_argument
 from benchmarks.vocabularies import load_vocabulary
 
-_SECTIONS: Final = ("ablation", "circuits", "choices", "bounds", "batches", "endurance")
+_SECTIONS: Final = ("ablation", "circuits", "choices", "bounds", "batches", "endurance", "memory")
 
 
 def run(data: Path, vocabulary: Vocabulary, names: list[str], page: Path | None) -> None:
@@ -27,6 +27,7 @@ def run(data: Path, vocabulary: Vocabulary, names: list[str], page: Path | None)
         "bounds": mechanisms.bounds,
         "batches": mechanisms.batches,
         "endurance": endurance.markdown,
+        "memory": memory.markdown,
     }
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

@@ -43,7 +43,7 @@ PYTHON_API: Final = {
 
 SUPPORT: Final = "".join(f"declare {declaration}\n" for declaration in PYTHON_API.values()) + (
     """
-define internal void @raise(ptr %errors, i64 %signal) noinline cold {
+define internal void @raise(ptr %errors, i64 %signal) noinline cold nounwind {
   %code = and i64 %signal, 255
   %index = sub i64 %code, 1
   %class = call ptr @PyTuple_GetItem(ptr %errors, i64 %index)
@@ -54,7 +54,7 @@ define internal void @raise(ptr %errors, i64 %signal) noinline cold {
   ret void
 }
 
-define internal i64 @call_python(ptr %function) {
+define internal i64 @call_python(ptr %function) nounwind {
   %object = call ptr @PyObject_Vectorcall(ptr %function, ptr null, i64 0, ptr null)
   %raised = icmp eq ptr %object, null
   br i1 %raised, label %fail, label %returned

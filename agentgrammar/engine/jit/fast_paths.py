@@ -47,7 +47,8 @@ class FastPath:
             box = ["call void @Py_IncRef(ptr @_Py_NoneStruct)"]
         lines = [
             f'@{symbol}.name = private constant [{len(fallback) + 1} x i8] c"{fallback}\\00"',
-            f"define ptr @{symbol}(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {{",
+            f"define ptr @{symbol}(ptr %self, ptr %arguments, i64 %count, ptr %keywords)",
+            "nounwind {",
             f"%extra = sub i64 %count, {required}",
             f"%counted = icmp ule i64 %extra, {self.optional}",
             "%positional = icmp eq ptr %keywords, null",
@@ -90,7 +91,7 @@ SUPPORT: Final = """
 @_Py_NoneStruct = external global i8
 
 define internal ptr @in_python(ptr %name, ptr %self, ptr %arguments, i64 %count, ptr %keywords)
-    noinline cold {
+    noinline cold nounwind {
   call void @PyErr_Clear()
   %method = call ptr @PyObject_GetAttrString(ptr %self, ptr %name)
   %missing = icmp eq ptr %method, null

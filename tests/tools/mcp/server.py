@@ -20,6 +20,9 @@ PARAMETERS = {
     "greet": {"properties": {"name": {"type": "string"}}},
     **{name: {"properties": {}} for name in WITHOUT_PARAMETERS.split()},
 }
+for _ in range(int(os.environ.get("DEPTH", 0))):
+    properties = PARAMETERS["total"]["properties"]
+    properties["deep"] = {"items": properties.get("deep", {})}
 
 
 async def list_tools(context, params):

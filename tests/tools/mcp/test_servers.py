@@ -12,7 +12,7 @@ import httpx2
 import pytest
 from mcp import Client
 
-from agentgrammar import Agent, AgentRunError, ModelError, UserError
+from agentgrammar import Agent, AgentRunError, LimitError, ModelError, UserError
 from agentgrammar.events import ToolCall, ToolResult
 from agentgrammar.models import ScriptedModel
 from agentgrammar.tools.mcp import MCPServerStdio, MCPServerStreamableHTTP, connection
@@ -216,6 +216,12 @@ async def test_tools_are_filtered_and_prefixed(url):
     assert only(ToolCall, events)[0].args == {"a": 1, "b": 2}
     assert only(ToolResult, events)[0].content == "3"
     assert model.prompts[0].count("Does ") == model.prompts[0].count("Does add.") == 2
+
+
+@pytest.mark.parametrize("depth", ["125", "180"])
+async def test_a_schema_that_is_too_deep_names_its_tool(depth):
+    with pytest.raises(LimitError, match=r"'total'.*nests"):
+        await results_of(over_stdio(env={"DEPTH": depth}))
 
 
 async def test_a_clash_of_names_suggests_a_prefix(url):
