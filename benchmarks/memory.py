@@ -24,7 +24,7 @@ from benchmarks.vocabularies import load_vocabulary
 
 _PATTERNS: Final = 10_000
 _CACHE_BYTES: Final = 32_000_000
-_WARM_UP: Final = 10
+_WARM_UP: Final = 100  # patterns, after which LLVM and the allocators have their working memory
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,13 @@ def measure(vocabulary: str, patterns: int, cache_bytes: int) -> Growth:
 
 
 def _measure_here(vocabulary: Vocabulary, patterns: int, cache_bytes: int) -> Growth:
-    warm_up = Engine(vocabulary, jit="eager")
+    warm_up = Engine(vocabulary, cache_bytes=cache_bytes, jit="eager")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AGENTGRAMMAR_CACHE_DIR"] = folder
         for number in range(_WARM_UP):
             _use(warm_up, patterns + number)
         del warm_up
+        _clear_memos()
         before = _settled_bytes()
         engine, peaks = Engine(vocabulary, cache_bytes=cache_bytes, jit="eager"), [0] * 4
         for number in range(patterns):
@@ -75,13 +76,17 @@ def _measure_here(vocabulary: Vocabulary, patterns: int, cache_bytes: int) -> Gr
     circuits = engine.stats().native_fragments
     del engine
     without_engine = _settled_bytes() - before
-    memoised.clear()
-    lowering_memo.clear()
+    _clear_memos()
     return Growth(circuits, peaks, without_engine, _settled_bytes() - before)
 
 
 def _use(engine: Engine, number: int) -> None:
     engine.compile(regex(f'[^"{chr(0x1000 + number)}]*"')).matcher().bitmask()
+
+
+def _clear_memos() -> None:
+    memoised.clear()
+    lowering_memo.clear()
 
 
 def _settled_bytes() -> int:

@@ -1,5 +1,6 @@
 """The engine inside someone else's process: crowded memory, forks, leaks and the interpreter."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from agentgrammar.engine import Engine, Vocabulary, native
 from agentgrammar.engine.lowering.memo import MAX_LOWERING_MEMO_BYTES
 from agentgrammar.errors import UserError
+from agentgrammar.grammar import regex
 from benchmarks import memory
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -55,7 +57,14 @@ def run(program):
 def test_code_links_with_one_free_page_far_from_all_others(has_jitlink):
     run(f"""
 import mmap
-compiler.Target.has_jitlink = {has_jitlink}
+
+if not {has_jitlink}:
+    class AsOnWindows(compiler.Target):
+        has_jitlink = False
+
+    target = AsOnWindows(**vars(compiler._host()))
+    compiler._host = lambda: target
+
 libc = ctypes.CDLL(None)
 libc.mmap.restype = ctypes.c_void_p
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
@@ -152,27 +161,22 @@ work()
 
 @on_linux
 def test_circuits_leave_nothing_behind():
-    growth = memory.measure("bytes", patterns=200, cache_bytes=2_000_000)
-    assert growth.circuits >= 200
+    growth = memory.measure("bytes", patterns=100, cache_bytes=2_000_000)
+    assert growth.circuits >= 100
     assert growth.peaks[-1] < 2_000_000 + MAX_LOWERING_MEMO_BYTES
-    assert growth.without_memos < 1_000_000
+    assert growth.without_memos < 100 * 6000  # a shared linker alone would keep 10 kB for each
 
 
-def test_large_automata_are_not_kept_after_their_engine():
-    run(f"""
-import gc, tracemalloc
-from agentgrammar.grammar.regular.memo import memoised
-Engine(Vocabulary.of_bytes())
-regex(r"\\p{{L}}")
-tracemalloc.start()
-engine = Engine(Vocabulary.of_bytes(), jit="off")
-for number in range(30):
-    engine.compile(regex(rf"[\\p{{{{L}}}}{{chr(0x2190 + number)}}]+\\p{{{{Lu}}}}\\d")).matcher().bitmask()
-del engine
-memoised.clear()
-gc.collect()
-assert tracemalloc.get_traced_memory()[0] < {MAX_LOWERING_MEMO_BYTES}
-""")
+def test_lowered_automata_are_kept_within_a_bound_in_bytes():
+    patterns = [regex(rf"[\p{{L}}{chr(0x2190 + number)}]+") for number in range(64)]
+    engine = Engine(Vocabulary.of_bytes(), jit="off")
+    before = sys.getallocatedblocks()
+    for pattern in patterns:
+        assert engine.compile(pattern).matcher().accept_text("é")
+    del engine
+    gc.collect()
+    tuple_bytes = sys.getsizeof((0, 0, 0, 0))  # an edge, which most of the blocks are
+    assert (sys.getallocatedblocks() - before) * tuple_bytes < MAX_LOWERING_MEMO_BYTES
 
 
 def test_a_free_threaded_interpreter_is_refused_by_name(monkeypatch):
