@@ -6,8 +6,11 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 DATA_PACKAGES := llama-models mistral-common qwen-agent trl
 # `make live` installs conda-forge's build of llama.cpp, unless it is given one or finds one.
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(VENV)/llama/bin/llama-server)
+# The newest that conda-forge has, and for which all our dependencies have wheels.
+NEWEST_PYTHON := 3.15
+WITH_VENV := PATH="$(abspath $(BIN)):$$PATH"
 
-.PHONY: demo test live lint wheel bench bench-runtime accuracy replay conformance
+.PHONY: demo test live lint wheel hosts lowest newest bench bench-runtime accuracy replay conformance
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
@@ -45,6 +48,18 @@ wheel: $(BIN)/pip
 	rm -rf dist
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 	PYTHON=$(PYTHON) .ci/installed dist/*.whl
+
+hosts: $(BIN)/uv
+	$(WITH_VENV) .ci/hosts
+
+lowest: $(VENV)/.test $(BIN)/uv
+	$(WITH_VENV) .ci/lowest $(ARGS)
+
+newest: $(BIN)/uv
+	$(WITH_VENV) .ci/newest $(NEWEST_PYTHON) $(ARGS)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(INSTALL) uv
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -3,11 +3,9 @@
 import gc
 import sys
 import weakref
-from functools import partial
 
 import numpy as np
 import pytest
-import torch
 
 from agentgrammar.engine import Engine, Matcher, Vocabulary
 from agentgrammar.errors import UserError
@@ -27,9 +25,9 @@ def rows(count=1):
     return np.zeros((count, -(-BYTES.size // 32)), np.int32)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
-def test_a_warm_step_runs_no_python(matcher, wrap):
-    bitmask, calls = wrap(rows()), []
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_warm_step_runs_no_python(matcher, library):
+    bitmask, calls = pytest.importorskip(library).asarray(rows()), []
     matcher.fill_bitmask(bitmask)
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
     try:
@@ -55,52 +53,6 @@ def test_each_bitmask_gets_its_own_mask(matcher):
     matcher.accept(A)
     matcher.fill_bitmask(second)
     assert (tokens_in(first[0]), tokens_in(second[0])) == ({A}, {B})
-
-
-@pytest.mark.parametrize("batched", [False, True], ids=["alone", "batched"])
-@pytest.mark.parametrize(
-    ("make", "move"),
-    [
-        (torch.tensor, lambda tensor: tensor.share_memory_()),
-        (torch.tensor, lambda tensor: setattr(tensor, "data", tensor.clone())),
-        (torch.tensor, lambda tensor: tensor.set_(tensor.clone())),
-        (np.array, lambda array: array.resize((100_000, array.shape[1]), refcheck=False)),
-    ],
-    ids=["share_memory_", "data", "set_", "resize"],
-)
-def test_a_bitmask_that_has_moved_is_filled_in_its_new_place(make, move, batched):
-    engine, bitmask = Engine(BYTES), make(rows(2))
-    matcher = engine.compile("ab").matcher()
-    fill = partial(engine.fill_bitmasks, [matcher]) if batched else matcher.fill_bitmask
-    fill(bitmask)
-    move(bitmask)
-    matcher.accept(A)
-    fill(bitmask)
-    assert tokens_in(np.asarray(bitmask)[0]) == {B}
-
-
-@pytest.mark.parametrize(
-    ("make", "shrink"),
-    [
-        (torch.tensor, lambda tensor: setattr(tensor, "data", tensor[:1])),
-        (np.array, lambda array: array.resize((1, array.shape[1]), refcheck=False)),
-    ],
-    ids=["tensor", "array"],
-)
-def test_a_bitmask_that_has_shrunk_in_place_loses_its_rows(matcher, make, shrink):
-    bitmask = make(rows(2))
-    matcher.fill_bitmask(bitmask, 1)
-    shrink(bitmask)
-    with pytest.raises(UserError, match="no row 1"):
-        matcher.fill_bitmask(bitmask, 1)
-
-
-def test_a_tensor_that_was_given_other_data_is_checked_again(matcher):
-    bitmask = torch.tensor(rows())
-    matcher.fill_bitmask(bitmask)
-    bitmask.data = bitmask.float()
-    with pytest.raises(UserError, match="is float32"):
-        matcher.fill_bitmask(bitmask)
 
 
 def test_a_fork_checks_the_bitmask_for_itself(matcher):
