@@ -24,6 +24,7 @@ from benchmarks.vocabularies import load_vocabulary
 
 _PATTERNS: Final = 10_000
 _CACHE_BYTES: Final = 32_000_000
+_TAIL: Final = "[0-9]" + "-ab" * 30  # states enough to fill the memos in the first quarter
 _WARM_UP: Final = 100  # patterns, after which LLVM and the allocators have their working memory
 
 
@@ -81,7 +82,7 @@ def _measure_here(vocabulary: Vocabulary, patterns: int, cache_bytes: int) -> Gr
 
 
 def _use(engine: Engine, number: int) -> None:
-    engine.compile(regex(f'[^"{chr(0x1000 + number)}]*"')).matcher().bitmask()
+    engine.compile(regex(f'[^"{chr(0x1000 + number)}]*"{_TAIL}')).matcher().bitmask()
 
 
 def _clear_memos() -> None:
