@@ -25,8 +25,9 @@ def rows(count=1):
     return np.zeros((count, -(-BYTES.size // 32)), np.int32)
 
 
-def test_a_warm_step_runs_no_python(matcher):
-    bitmask, calls = rows(), []
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_warm_step_runs_no_python(matcher, library):
+    bitmask, calls = pytest.importorskip(library).asarray(rows()), []
     matcher.fill_bitmask(bitmask)
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
     try:
@@ -35,7 +36,7 @@ def test_a_warm_step_runs_no_python(matcher):
         sys.setprofile(None)
     assert calls == []
     assert results == (True, None, False)
-    assert tokens_in(bitmask[0]) == {B}
+    assert tokens_in(np.asarray(bitmask)[0]) == {B}
 
 
 def test_keywords_work(matcher):

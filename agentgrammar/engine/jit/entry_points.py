@@ -43,7 +43,7 @@ PYTHON_API: Final = {
 
 SUPPORT: Final = "".join(f"declare {declaration}\n" for declaration in PYTHON_API.values()) + (
     """
-define internal void @raise(ptr %errors, i64 %signal) noinline cold {
+define internal void @raise(ptr %errors, i64 %signal) noinline cold nounwind {
   %code = and i64 %signal, 255
   %index = sub i64 %code, 1
   %class = call ptr @PyTuple_GetItem(ptr %errors, i64 %index)
@@ -52,6 +52,22 @@ define internal void @raise(ptr %errors, i64 %signal) noinline cold {
   call void @PyErr_SetObject(ptr %class, ptr %argument)
   call void @Py_DecRef(ptr %argument)
   ret void
+}
+
+define internal i64 @call_python(ptr %function) nounwind {
+  %object = call ptr @PyObject_Vectorcall(ptr %function, ptr null, i64 0, ptr null)
+  %raised = icmp eq ptr %object, null
+  br i1 %raised, label %fail, label %returned
+returned:
+  %integer = call i64 @PyLong_AsLongLong(ptr %object)
+  call void @Py_DecRef(ptr %object)
+  %suspect = icmp eq i64 %integer, -1
+  br i1 %suspect, label %fail, label %done
+done:
+  ret i64 %integer
+fail:
+  call void @PyErr_Clear()
+  ret i64 -1
 }
 """
 )
