@@ -23,7 +23,7 @@ from agentgrammar.errors import (
 from agentgrammar.messages import Message
 from agentgrammar.result import RunResult
 from agentgrammar.settings import ModelSettings, UsageLimits
-from agentgrammar.tools import Choices, Tool, ToolSpec, tool
+from agentgrammar.tools import Choices, Nearest, Tool, ToolSpec, tool
 from agentgrammar.usage import Usage
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "ModelError",
     "ModelRetry",
     "ModelSettings",
+    "Nearest",
     "OutputTruncated",
     "RunContext",
     "RunResult",

@@ -6,9 +6,11 @@ where there is one, the remedy. `AgentRunError` and its children are runs that f
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from agentgrammar.events import ToolCall
 from agentgrammar.message_types import Message
+from agentgrammar.usage import Usage
 
 
 class AgentGrammarError(Exception):
@@ -75,6 +77,11 @@ class UsageLimitExceeded(AgentRunError):
 
 class OutputTruncated(AgentRunError):
     """A turn ran out of tokens. The call that was being written, if any, did not run."""
+
+    partial: Any = None
+    """The answer as far as it got: a `str`, or JSON that isn't validated. `None` if none began."""
+    usage: Usage = Usage()
+    """What the run had spent."""
 
 
 class ModelError(AgentRunError):

@@ -5,19 +5,21 @@ A turn's text comes first, in the order that the model wrote it, then `TurnEnd`,
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Generic, Literal
 
 import pydantic_core
 from typing_extensions import TypeVar
 
 from agentgrammar.message_types import Outcome
+from agentgrammar.overruled import Confidence, Options, Overruled
 from agentgrammar.result import RunResult
 from agentgrammar.usage import Usage
 
 __all__ = [
     "Event",
     "OutputDelta",
+    "Overruled",
     "RunEnd",
     "SectionDelta",
     "TextDelta",
@@ -42,11 +44,13 @@ class _Event:
         return pydantic_core.to_json(self._payload(), inf_nan_mode="strings").decode()
 
     def _payload(self) -> dict[str, Any]:
-        names = (field.name for field in fields(self) if not field.name.startswith("_"))
-        return {name: getattr(self, name) for name in names}
+        public = (one for one in fields(self) if not one.name.startswith("_"))
+        # The keyword-only fields are empty in most events, and are left out of those.
+        shown = (one.name for one in public if not one.kw_only or getattr(self, one.name))
+        return {name: getattr(self, name) for name in shown}
 
 
-def _parse_partial(text: str) -> Any:
+def parse_partial(text: str) -> Any:
     try:
         return pydantic_core.from_json(text, allow_partial="trailing-strings")
     except ValueError:  # no value has begun, or a bare number or keyword is half written
@@ -100,7 +104,7 @@ class ToolCallDelta(_Event):
     @property
     def partial_args(self) -> dict[str, Any]:
         """The arguments up to this delta, not validated. They are parsed on each read."""
-        return _parse_partial(self._so_far() if self._so_far else self.args_delta) or {}
+        return parse_partial(self._so_far() if self._so_far else self.args_delta) or {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +116,14 @@ class ToolCall(_Event):
     tool_name: str
     args: Any
     """A Pydantic instance with a field for each parameter, or a dict for a raw schema."""
+    _: KW_ONLY
+    overruled: tuple[Overruled, ...] = ()
+    """The arguments that took the nearest allowed value, as they opted in to."""
+    after_overruled: tuple[Overruled, ...] = ()
+    """What was overruled in the run's earlier calls to this tool. This may be a substitute."""
+    confidence: Confidence = field(default_factory=dict, repr=False, compare=False)
+    """Empty if the back end has no probabilities."""
+    options: Options = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +136,8 @@ class ToolResult(_Event):
     content: Any
     """What the tool returned if the outcome is `ok`, and otherwise what the model is told."""
     outcome: Outcome
+    _: KW_ONLY
+    overruled: tuple[Overruled, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +151,7 @@ class OutputDelta(_Event):
     @property
     def partial(self) -> Any:
         """The answer up to this delta, not validated, or `None`. It is parsed on each read."""
-        return _parse_partial(self._so_far() if self._so_far else self.text)
+        return parse_partial(self._so_far() if self._so_far else self.text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +164,13 @@ class TurnEnd(_Event):
     usage: Usage
     """What this turn alone spent."""
     cuts: tuple[str, ...] = ()
-    """The fields that were closed because their token budgets ran out."""
+    """The fields that were closed because their tokens ran out."""
+    _: KW_ONLY
+    overruled: tuple[Overruled, ...] = ()
+    """In its calls, its sections and its answer."""
+    confidence: Confidence = field(default_factory=dict, repr=False, compare=False)
+    """For its answer, if that is JSON."""
+    options: Options = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +181,10 @@ class RunEnd(_Event, Generic[Output_co]):
     result: RunResult[Output_co]
 
     def _payload(self) -> dict[str, Any]:
-        return {"type": self.type, "output": self.result.output, "usage": self.result.usage}
+        result = self.result
+        marks = {"overruled": result.overruled, "withdrawn": result.withdrawn}
+        payload = {"type": self.type, "output": result.output, "usage": result.usage}
+        return payload | {name: value for name, value in marks.items() if value}
 
 
 Progress = (

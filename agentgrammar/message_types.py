@@ -42,6 +42,8 @@ class AssistantMessage:
     content: str = ""
     tool_calls: tuple[RecordedCall, ...] = ()
     thinking: str = ""
+    truncated: bool = field(default=False, kw_only=True, repr=False, compare=False)
+    """Whether the turn ran out of tokens. A run with no prompt takes such a turn again."""
     role: Literal["assistant"] = field(default="assistant", kw_only=True, repr=False)
 
 

@@ -45,6 +45,9 @@ _T = TypeVar("_T")
 def to_json(messages: Iterable[Message]) -> str:
     """The conversation as a JSON document with a format version."""
     saved = [asdict(message) for message in checked_messages(messages)]
+    for message in saved:  # left out where it can be, for releases that don't know the field
+        if message.get("truncated") is False:
+            del message["truncated"]
     return json.dumps({"version": FORMAT_VERSION, "messages": saved})
 
 

@@ -6,7 +6,7 @@ Every field of `ModelSettings` is optional. A run's settings override its agent'
 from dataclasses import dataclass, fields, replace
 from typing import Final, Literal
 
-from agentgrammar.checks import check_count, check_number
+from agentgrammar.checks import check_count, check_number, check_type
 from agentgrammar.errors import UserError
 
 DEFAULT_MAX_TOKENS: Final = 4096
@@ -34,6 +34,12 @@ class ModelSettings:
     """`"required"` or a list of names forces a call until the run has made one."""
     max_parallel_calls: int | None = None
     """The most calls in one turn."""
+    argument_order: Literal["any", "declared"] | None = None
+    """The order of the keys in a call's arguments. By default, any."""
+    close_answer: bool | None = None
+    """Whether an answer that runs out of tokens gets its shortest valid ending."""
+    score_options: bool | None = None
+    """Whether to work out the probability of every member of each small closed set."""
 
     def __post_init__(self) -> None:
         check_count("max_tokens", self.max_tokens, least=1)
@@ -43,6 +49,13 @@ class ModelSettings:
         check_count("top_k", self.top_k, least=0)
         check_count("seed", self.seed, least=0)
         check_count("max_parallel_calls", self.max_parallel_calls, least=1)
+        if self.argument_order not in (None, "any", "declared"):
+            raise UserError(
+                f"argument_order must be 'any' or 'declared', not {self.argument_order!r}"
+            )
+        for name in ("close_answer", "score_options"):
+            if (value := getattr(self, name)) is not None:
+                check_type(name, value, bool)
         if self.tool_choice not in (None, "auto", "required", "none"):
             _check_names(self.tool_choice)
 

@@ -25,6 +25,7 @@ from agentgrammar.errors import (
 )
 from agentgrammar.events import ToolCall, ToolResult
 from agentgrammar.messages import Outcome, RecordedCall, ToolMessage
+from agentgrammar.overruled import Overruled
 from agentgrammar.tools import invocation
 from agentgrammar.tools.declaration import Tool, bind
 from agentgrammar.tools.invocation import failure
@@ -49,6 +50,7 @@ class CallState:
     content: Any = _NOT_STARTED
     text: str = _NOT_STARTED
     """`content` as the model reads it."""
+    overruled: tuple[Overruled, ...] = ()
     task: asyncio.Task[None] | None = None
     started: bool = False
     deferred: bool = False
@@ -68,7 +70,13 @@ class CallState:
 
     def event(self) -> ToolResult:
         recorded = self.recorded
-        return ToolResult(recorded.tool_call_id, recorded.tool_name, self.content, self.outcome)
+        return ToolResult(
+            recorded.tool_call_id,
+            recorded.tool_name,
+            self.content,
+            self.outcome,
+            overruled=self.overruled,
+        )
 
     def message(self) -> ToolMessage:
         recorded = self.recorded
@@ -101,11 +109,12 @@ class TurnCalls:
 
     def start(self, valid: ToolCall) -> None:
         call, tool = self.calls[-1], self._tools[valid.tool_name]
-        call.valid = valid
+        call.valid, call.overruled = valid, valid.overruled
         call.task = asyncio.create_task(self._serve(call, tool, valid), name=f"tool {tool.name}")
 
     def reject(self, rejected: RejectedCall) -> None:
         self.calls[-1].settle(rejected.outcome, rejected.reason)
+        self.calls[-1].overruled = rejected.overruled
 
     def check(self) -> None:
         """Raise the failure of any call, so the run needn't wait for the rest of the turn."""
@@ -139,7 +148,7 @@ class TurnCalls:
             self._failure = self._failure or error
             return
         try:
-            with tracing.call_span(self._run_span, call.recorded) as span:
+            with tracing.call_span(self._run_span, call.recorded, valid) as span:
                 CALLER.set(self._caller)
                 await _execute(call, tool, valid.args, context)
                 tracing.note_result(span, call.message())

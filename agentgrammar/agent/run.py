@@ -30,7 +30,6 @@ from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.invocation import evaluate
 from agentgrammar.tools.toolbox import EnabledTool, OpenToolbox, Toolbox
 from agentgrammar.turns import RejectedCall, Reply, Request, Turn
-from agentgrammar.turns.calls import check_call
 from agentgrammar.turns.reply import turn_end
 from agentgrammar.turns.request import check_tool_choice
 from agentgrammar.turns.turn import prepare_with
@@ -97,7 +96,7 @@ class Run:
             check_tool_choice(self.settings, await tools.all(), "agent")
         choices = TurnChoices(context)
         enabled = await tools.enabled(choices)
-        request = self.policy.narrow(self.request, enabled)
+        request = self.policy.narrow(self.request, enabled, model)
         self.account.charge(Usage(turns=1))  # at once, or another run might be offered it too
         instructions = await evaluate(self.instructions, context, "the instructions function")
         if not isinstance(instructions, str | None):
@@ -127,10 +126,7 @@ class Run:
                 yield call.event()
         if not end:
             self.policy.check_tokens(1)
-            raise OutputTruncated(
-                f"turn {len(self._turns) + 1} was cut off after {reply.usage.output_tokens} "
-                "tokens, by max_tokens or the end of the model's context"
-            )
+            raise self._truncated(reply)
         self._conclude(turn, reply, calls)
 
     async def _generate(self, turn: Turn, calls: TurnCalls) -> AsyncGenerator[Event, None]:
@@ -156,32 +152,48 @@ class Run:
 
     def _conclude(self, turn: Turn, reply: Reply, calls: TurnCalls) -> None:
         is_idle = not (reply.answer or reply.objection or calls.calls)
-        if is_idle and turn.protocol.retakes_idle_turns:
-            self.transcript.drop_turn()
-            self.policy.note_retake()
-            return
+        if is_idle and turn.protocol.is_plain:
+            self.policy.note_prose()
+            # A model that wasn't trained on tools guesses where it should call. Shown its guess,
+            # it would repeat it, so the turn is taken again instead.
+            if not (turn.model.template.knows_tools or turn.protocol.offer.after_results):
+                self.transcript.drop_turn()
+                return
         self._end_turn(calls)
         self._answer = reply.answer
         if reply.objection:
             self.transcript.add(UserMessage(f"{reply.objection}\nFix that and reply again."))
-            self.policy.note_invalid_reply(reply.objection)
+            self.policy.note_invalid_reply(reply)
         elif is_idle:
             self.transcript.add(UserMessage(turn.protocol.nudge))
 
+    def _truncated(self, reply: Reply) -> OutputTruncated:
+        error = OutputTruncated(
+            f"turn {len(self._turns) + 1} was cut off after {reply.usage.output_tokens} tokens, "
+            "by max_tokens or the end of the model's context"
+        )
+        error.partial, error.usage = reply.partial, self.account.usage
+        return error
+
     async def _resume(self, tools: OpenToolbox, span: Span) -> AsyncGenerator[Event, None]:
         """Settle the calls that an earlier run deferred."""
+        from agentgrammar.turns.calls import check_call, overruled_in  # they load the engine
+
         pending = self.transcript.take_pending(await tools.all())
         context = self._context()
         enabled = await tools.enabled(TurnChoices(context))
         calls = self._new_calls(enabled, context, span)
         self.transcript.begin_turn(None, calls)
+        refused = (call for call in self.transcript.refused_calls() if call.tool_name in enabled)
+        earlier = [one for c in refused for one in overruled_in(c, enabled[c.tool_name].spec)]
+        self.policy.recall(earlier)
         for recorded in pending:
             calls.add(recorded)
             if recorded.tool_name not in enabled:
                 reason = "The tool is no longer available, so the call did not run."
                 calls.reject(RejectedCall(recorded, reason, "denied"))
                 continue
-            checked = check_call(recorded, enabled[recorded.tool_name].spec)
+            checked = check_call(recorded, enabled[recorded.tool_name].spec, earlier)
             if isinstance(checked, RejectedCall):
                 calls.reject(checked)
             else:
@@ -220,4 +232,8 @@ class Run:
             [end.cuts for end in self._turns],
             tuple(self.transcript.all_messages()),
             tuple(self.transcript.new_messages()),
+            overruled=tuple(one for end in self._turns for one in end.overruled),
+            withdrawn=tuple(self.policy.withdrawn),
+            confidence=self._turns[-1].confidence,
+            options=self._turns[-1].options,
         )

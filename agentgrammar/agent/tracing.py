@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 from opentelemetry import trace
-from opentelemetry.trace import Span, StatusCode
+from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from agentgrammar.errors import ApprovalRequired
+from agentgrammar.events import ToolCall
 from agentgrammar.messages import AssistantMessage, Message, RecordedCall, ToolMessage
 from agentgrammar.models import Model
 from agentgrammar.turns import Reply, Turn
@@ -33,7 +34,8 @@ def run_span() -> Iterator[Span]:
 @contextmanager
 def turn_span(run: Span, turn: Turn) -> Iterator[Span]:
     request = turn.request
-    with _span("chat", turn.model.name, run) as span:
+    kind = SpanKind.CLIENT if turn.model.is_remote else SpanKind.INTERNAL
+    with _span("chat", turn.model.name, run, kind) as span:
         note_model(span, turn.model)
         for name in _REQUEST_SETTINGS:
             if (value := getattr(request.settings, name)) is not None:
@@ -44,7 +46,7 @@ def turn_span(run: Span, turn: Turn) -> Iterator[Span]:
 
 
 @contextmanager
-def call_span(run: Span, call: RecordedCall) -> Iterator[Span]:
+def call_span(run: Span, call: RecordedCall, valid: ToolCall) -> Iterator[Span]:
     """It is the current span inside, so the tool's own spans come under it."""
     with (
         _span("execute_tool", call.tool_name, run) as span,
@@ -53,6 +55,10 @@ def call_span(run: Span, call: RecordedCall) -> Iterator[Span]:
         span.set_attribute("gen_ai.tool.name", call.tool_name)
         span.set_attribute("gen_ai.tool.type", "function")
         span.set_attribute("gen_ai.tool.call.id", call.tool_call_id)
+        if valid.after_overruled:
+            span.set_attribute(
+                "agentgrammar.after_overruled", [o.path for o in valid.after_overruled]
+            )
         _note_content(span, "gen_ai.tool.call.arguments", lambda: call.arguments)
         yield span
 
@@ -70,6 +76,9 @@ def note_usage(span: Span, usage: Usage) -> None:
 
 def note_reply(span: Span, reply: Reply) -> None:
     note_usage(span, reply.usage)
+    if reply.overruled:  # the values themselves are content, and are in the output messages
+        places = [f"{one.tool_name or 'answer'}:{one.path}" for one in reply.overruled]
+        span.set_attribute("agentgrammar.overruled", places)
     reason = "tool_call" if reply.stop_reason == "tool_calls" else reply.stop_reason
     span.set_attribute("gen_ai.response.finish_reasons", [reason])
     _note_content(
@@ -87,11 +96,14 @@ def note_result(span: Span, result: ToolMessage) -> None:
 
 
 @contextmanager
-def _span(operation: str, subject: str | None, parent: Span | None) -> Iterator[Span]:
+def _span(
+    operation: str, subject: str | None, parent: Span | None, kind: SpanKind = SpanKind.INTERNAL
+) -> Iterator[Span]:
     """It is not made current: across a generator's `yield`, that would leak to the consumer."""
     span = trace.get_tracer("agentgrammar").start_span(
         f"{operation} {subject}" if subject else operation,
         context=None if parent is None else trace.set_span_in_context(parent),
+        kind=kind,
         attributes={"gen_ai.operation.name": operation},
     )
     try:

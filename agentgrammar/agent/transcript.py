@@ -5,7 +5,7 @@ exception is a call that awaits approval: it is *pending*, which is saved as a c
 """
 
 from collections.abc import Container, Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from agentgrammar.agent.calls import TurnCalls
 from agentgrammar.errors import UserError
@@ -31,6 +31,8 @@ class Transcript:
             raise UserError(
                 f"{_no_result(self.pending)}; to settle deferred calls, resume with no prompt"
             )
+        if prompt is None and self._history and _was_cut_off(self._history[-1]):
+            self._history = self._history[:-1]
         awaits_model = self._history and self._history[-1].role in ("user", "tool")
         if prompt is None and not (awaits_model or self.pending):
             raise UserError("a run needs a prompt, or a message_history that awaits the model")
@@ -50,6 +52,15 @@ class Transcript:
         if unknown := [call.tool_name for call in pending if call.tool_name not in tools]:
             raise UserError(f"message_history awaits calls to {unknown}, which this agent lacks")
         return pending
+
+    def refused_calls(self) -> list[RecordedCall]:
+        """The calls since the last prompt that went back to the model for a retry."""
+        recent = list(takewhile(lambda message: message.role != "user", reversed(self._history)))
+        ids = {
+            m.tool_call_id for m in recent if isinstance(m, ToolMessage) and m.outcome == "retry"
+        }
+        turns = (message for message in recent[::-1] if isinstance(message, AssistantMessage))
+        return [call for turn in turns for call in turn.tool_calls if call.tool_call_id in ids]
 
     def begin_turn(self, turn: Turn | None, calls: TurnCalls) -> None:
         """With no `turn`, this is the rest of the turn whose calls were pending."""
@@ -71,6 +82,11 @@ class Transcript:
             calls = [call for call in calls if not call.is_untouched]
         results = [call.message() for call in calls]
         return [self._turn.message(), *results] if self._turn else [*results]
+
+
+def _was_cut_off(message: Message) -> bool:
+    """Whether it is part of an answer, which a run that goes on with no prompt writes anew."""
+    return isinstance(message, AssistantMessage) and message.truncated and not message.tool_calls
 
 
 def _pending_calls(history: Sequence[Message]) -> list[RecordedCall]:

@@ -11,9 +11,11 @@ from dataclasses import replace
 from agentgrammar.agent.account import Account
 from agentgrammar.agent.calls import CallState
 from agentgrammar.errors import AgentRunError, UsageLimitExceeded, UserError
+from agentgrammar.models import Model
+from agentgrammar.overruled import Overruled
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS, ModelSettings
 from agentgrammar.tools.toolbox import EnabledTool
-from agentgrammar.turns import Request
+from agentgrammar.turns import Reply, Request
 
 
 class TurnPolicy:
@@ -24,17 +26,20 @@ class TurnPolicy:
         self._retries = retries
         self._tool_failures = Counter[str]()
         self._invalid_replies = 0
-        self._is_retake = False
+        self._wants_no_prose = False
+        self._overruled: list[Overruled] = []  # those that still mark a later call or answer
+        self._forces_strings = False
+        self.withdrawn: list[str] = []
 
-    def narrow(self, request: Request, enabled: Mapping[str, EnabledTool]) -> Request:
+    def narrow(self, request: Request, enabled: Mapping[str, EnabledTool], model: Model) -> Request:
         """`request` with the tools and the settings that the next turn gets."""
-        is_retake, self._is_retake = self._is_retake, False
+        prose, self._wants_no_prose = not self._wants_no_prose, False
         turns_left, choice = self._account.turns_left(), self._choice
         if turns_left <= 0:
             raise self._exceeded("no turn is left for an answer")
         max_calls = self._settings.max_parallel_calls or DEFAULT_MAX_PARALLEL_CALLS
         max_calls = 0 if turns_left == 1 else int(min(max_calls, self._account.calls_left()))
-        tools = [one.spec for one in enabled.values()]
+        tools = [one.spec for name, one in enabled.items() if name not in self.withdrawn]
         if choice not in ("auto", "none"):
             tools = [tool for tool in tools if choice == "required" or tool.name in choice]
             if not tools:
@@ -52,7 +57,10 @@ class TurnPolicy:
                 self._settings, tool_choice=choice, max_parallel_calls=max_calls or None
             ),
             must_answer=turns_left == 1,
-            prose=not is_retake,
+            prose=prose,
+            # The last turn has no retry, so a bent string will do if the back end can mark it.
+            force_strings=self._forces_strings or (turns_left == 1 and model.weighs_values),
+            overruled=tuple(self._overruled),
         )
 
     def output_tokens_left(self, prompt_tokens: int) -> float:
@@ -66,6 +74,8 @@ class TurnPolicy:
 
     def note_calls(self, calls: Sequence[CallState]) -> None:
         """Count a turn's failures: one for each tool that failed in it. A denial is no failure."""
+        self._note_overruled(calls)
+        calls = [call for call in calls if call.valid or not call.overruled]
         if any(call.valid for call in calls):
             self._choice = "auto"
         made = [(call.tool, call) for call in calls if call.tool and call.outcome != "denied"]
@@ -78,13 +88,41 @@ class TurnPolicy:
             if self._tool_failures[name] > retries:
                 raise AgentRunError(f"tool {name!r} is out of retries ({retries}): {call.text}")
 
-    def note_invalid_reply(self, reason: str) -> None:
+    def note_invalid_reply(self, reply: Reply) -> None:
+        broken = [one for one in reply.overruled if one.tool_name is None and not one.forced]
+        bendable = [one for one in broken if one.kind in ("string", "count")]
+        if bendable and not self._forces_strings:
+            self._forces_strings = True
+            self._overruled += bendable
+            if bendable == broken:
+                return  # this retry is free
         self._invalid_replies += 1
         if self._invalid_replies > self._retries:
-            raise AgentRunError(f"the answer is out of retries ({self._retries}): {reason}")
+            reason = f"the answer is out of retries ({self._retries}): {reply.objection}"
+            raise AgentRunError(reason)
 
-    def note_retake(self) -> None:
-        self._is_retake = True
+    def note_prose(self) -> None:
+        """The last turn was prose with no call, where a typed answer was due."""
+        self._wants_no_prose = True
+
+    def recall(self, overruled: Sequence[Overruled]) -> None:
+        """Take up what was overruled in the run that this one resumes."""
+        self._overruled += overruled
+
+    def _note_overruled(self, calls: Sequence[CallState]) -> None:
+        """A tool whose call is overruled in a second turn is withdrawn, so that the run can end."""
+        warned = {one.tool_name for one in self._overruled}
+        for call in calls:
+            name = call.recorded.tool_name
+            if call.valid:
+                others = [one for one in self._overruled if one.tool_name != name]
+                self._overruled = [*others, *call.valid.after_overruled]
+                warned.difference_update(() if call.valid.after_overruled else [name])
+            elif call.overruled:
+                self._overruled += call.overruled
+                if name in warned and name not in self.withdrawn:
+                    self.withdrawn.append(name)
+                    self._choice = "auto"
 
     def _exceeded(self, reason: str) -> UsageLimitExceeded:
         return UsageLimitExceeded(f"{reason}, under {self._account.describe_limits()}")

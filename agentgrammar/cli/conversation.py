@@ -14,7 +14,7 @@ from agentgrammar.cli import keyboard
 from agentgrammar.cli.failures import Exit, report
 from agentgrammar.cli.files import save_history
 from agentgrammar.cli.screen import Screen
-from agentgrammar.cli.views import View, as_text
+from agentgrammar.cli.views import View, as_text, described
 from agentgrammar.context import RunContext
 from agentgrammar.errors import AgentRunError, ApprovalRequired
 from agentgrammar.events import ToolCall
@@ -118,6 +118,12 @@ class Conversation:
             keyboard.discard_typed_ahead()
             self.asides.label("approve", "yellow")
             self.asides.more(f"{call.tool_name} {as_text(call.args)}\n")
+            for earlier in call.after_overruled:
+                self.asides.more(
+                    f"It may be a substitute. Before, {described(earlier)}.\n", "yellow"
+                )
+            for nearest in call.overruled:
+                self.asides.more(f"It has the nearest value: {described(nearest)}.\n", "yellow")
             self.asides.more("Run it? [y/N, or a reason not to] ", "bold")
             answer = await keyboard.await_line()
             if answer is not None and keyboard.is_terminal():

@@ -1,5 +1,6 @@
 """`explain`: an agent's first turn as the model would meet it, with nothing generated."""
 
+import math
 from typing import Final
 
 from agentgrammar.cli.screen import Screen
@@ -17,6 +18,8 @@ def explain(turn: Turn, screen: Screen, *, full: bool) -> None:
     screen.entry("model", model.name or type(model).__name__, "cyan")
     screen.entry("dialect", model.dialect.name, "cyan")
     screen.entry("tools", ", ".join(tool.name for tool in turn.tools) or "none", "cyan")
+    if turn.tools:
+        screen.entry("keys", _order(turn.protocol.offer.most_unordered_keys), "cyan")
 
     count = len(turn.prompt.tokens)
     _heading(f"Prompt ({count:,} tokens)" if count else "Prompt", screen)
@@ -30,6 +33,18 @@ def explain(turn: Turn, screen: Screen, *, full: bool) -> None:
     screen.line("\n".join(gaps) or "Nothing in the schemas.")
     screen.line(
         "What is listed here, and any Pydantic validator, is checked after decoding.", "dim"
+    )
+    screen.line(
+        "So is a constraint on a value that the model means to break: the call doesn't run.", "dim"
+    )
+
+
+def _order(most_unordered_keys: float) -> str:
+    if most_unordered_keys in (0, math.inf):
+        return "in any order" if most_unordered_keys else "in declared order"
+    return (
+        f"in any order in objects of up to {most_unordered_keys} keys, and otherwise in declared "
+        "order, to keep the server's grammar small"
     )
 
 

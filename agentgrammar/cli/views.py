@@ -8,6 +8,7 @@ from agentgrammar.cli.screen import Screen
 from agentgrammar.events import (
     Event,
     OutputDelta,
+    Overruled,
     RunEnd,
     SectionDelta,
     TextDelta,
@@ -52,11 +53,13 @@ class Trace:
                 self._stream("call", "cyan", "", title=name)
             case ToolCallDelta(tool_call_id=call_id, args_delta=text):
                 self._stream("call", "cyan", text, title=self._calls[call_id])
-            case TurnEnd(cuts=cuts):
+            case TurnEnd(cuts=cuts, overruled=overruled):
                 self.pause()
                 self._calls.clear()
                 if cuts:
                     self._screen.entry("cut", f"{', '.join(cuts)}: out of tokens", "yellow")
+                for one in overruled:
+                    self._screen.entry("overruled", described(one), "yellow")
             case ToolResult(tool_name=name, content=content, outcome=outcome):
                 self.pause()
                 label, colour = ("result", "cyan") if outcome == "ok" else (outcome, "yellow")
@@ -114,6 +117,13 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return pydantic_core.to_json(value, inf_nan_mode="strings", fallback=repr).decode()
+
+
+def described(one: Overruled) -> str:
+    place = " ".join(filter(None, [one.tool_name, one.path])) or "the answer"
+    if one.forced:
+        return f"{place} {one.rule}, and the model meant another value"
+    return f"{place} {one.rule}, not {_shortened(one.written)}"
 
 
 def _shortened(text: str) -> str:

@@ -126,6 +126,10 @@ class Matcher(_Holder):
         """Whether a stop token has ended the output."""
         return bool(self._call(Native.is_finished))
 
+    def state_key(self) -> int:
+        """Internal: two points in this matcher's outputs with equal keys have equal futures."""
+        return int(self._call(Native.state_key))
+
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` accepted tokens or texts."""
         steps = self._call(Native.step_count)

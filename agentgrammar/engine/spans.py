@@ -61,6 +61,11 @@ class SpanReader:
         """How many bytes have been read, whether or not their spans are certain yet."""
         return self._reported + len(self._held)
 
+    @property
+    def held(self) -> bytes:
+        """The end of the output, which hasn't been reported yet."""
+        return self._decoder.getstate()[0] + self._held
+
     def feed(self, data: bytes) -> list[SpanPiece]:
         start = self.position
         allowed = self._call(Reader.read_text, data, start)

@@ -14,6 +14,7 @@ from agentgrammar.models.sampling import Sampling
 __all__ = [
     "Chunk",
     "LlamaCppModel",
+    "Meant",
     "Model",
     "Prompt",
     "SGLangModel",
@@ -30,18 +31,19 @@ if TYPE_CHECKING:
     from agentgrammar.models.remote.llama_cpp import LlamaCppModel
     from agentgrammar.models.remote.sglang import SGLangModel
     from agentgrammar.models.remote.vllm import VLLMModel
-    from agentgrammar.models.scripted import ScriptedModel
+    from agentgrammar.models.scripted import Meant, ScriptedModel
     from agentgrammar.models.transformers import TransformersModel
 else:
     _MODULES = {
         "LlamaCppModel": "remote.llama_cpp",
+        "Meant": "scripted",
         "SGLangModel": "remote.sglang",
         "ScriptedModel": "scripted",
         "TransformersModel": "transformers",
         "VLLMModel": "remote.vllm",
     }
 
-    def __getattr__(name: str) -> type[Model]:
+    def __getattr__(name: str) -> type:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

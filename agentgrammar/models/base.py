@@ -5,6 +5,7 @@ comes back. Output is pulled, so a slow consumer slows the model and a departed 
 """
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -34,6 +35,12 @@ class Model(ABC):
 
     provider: ClassVar[str] = "agentgrammar"
     """What traces call the back end."""
+    is_remote: ClassVar[bool] = False
+    """Whether it calls another process, which makes a turn's span a `CLIENT` one."""
+    weighs_values: ClassVar[bool] = False
+    """Internal: whether it follows `Sampling.values`, and says where the mask overruled it."""
+    most_unordered_keys: ClassVar[float] = math.inf
+    """Internal: the most keys of an object in a call that it can take in any order."""
     vocabulary: "Vocabulary | None" = None
     """Set by a back end that yields tokens, and left alone by one that yields text."""
 

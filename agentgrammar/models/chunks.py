@@ -16,6 +16,10 @@ class TokenChunk:
     _: KW_ONLY
     budget_spent: bool = False
     """The matcher's `budget_spent` once it has accepted the token."""
+    probability: float | None = None
+    """The model's own, among the tokens that the grammar allows, before temperature and top-k."""
+    overruled: bool = False
+    """Internal: a constraint on a value forbade the token that the model clearly meant."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,8 @@ class TextChunk:
     _: KW_ONLY
     budget_spent: bool = False
     """Whether the back end ended a text here, because that had used its token budget."""
+    overruled: bool = False
+    """Internal, as in a `TokenChunk`."""
 
 
 @dataclass(frozen=True, slots=True)

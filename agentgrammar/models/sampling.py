@@ -5,12 +5,22 @@ Every back end gets the result, so all of them sample alike.
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from agentgrammar.errors import UserError
+from agentgrammar.grammar import Grammar
 from agentgrammar.settings import DEFAULT_MAX_TOKENS, ModelSettings
+
+
+class ValueGrammars(NamedTuple):
+    """Two more versions of a turn's grammar, with other constraints on values."""
+
+    strict: Grammar
+    """It has them all. A back end may follow it wherever the model doesn't clearly mean more."""
+    loose: Grammar
+    """It has none, and so shows what the model would have written."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,21 +38,23 @@ class Sampling:
     eta_cutoff: float = 0
     repetition_penalty: float = 1
     seed: int | None = None
+    values: ValueGrammars | None = field(default=None, repr=False, compare=False)
+    """Internal: for a back end that `weighs_values`."""
 
     @classmethod
     def of(cls, settings: ModelSettings, config: Mapping[str, Any]) -> Self:
         """`config` is the model's generation config."""
-        values = {"temperature": 1}
+        chosen: dict[str, Any] = {"temperature": 1}
         defaults = {**config, "max_tokens": config.get("max_new_tokens") or None, "seed": None}
-        for field in fields(cls):
-            for value in (defaults.get(field.name), getattr(settings, field.name, None)):
+        for name in (one.name for one in fields(cls) if one.compare):
+            for value in (defaults.get(name), getattr(settings, name, None)):
                 if value is not None:
-                    values[field.name] = value
+                    chosen[name] = value
         # Asking for top-k or top-p is asking to sample, even of a model that is greedy by default.
         asked = any(v is not None for v in (settings.temperature, settings.top_k, settings.top_p))
         if not (asked or config.get("do_sample")):
-            values["temperature"] = 0
-        return cls(**values)
+            chosen["temperature"] = 0
+        return cls(**chosen)
 
 
 def load_generation_config(source: str) -> dict[str, Any]:

@@ -7,13 +7,15 @@ could have written, and it gives the same events.
 import asyncio
 import sys
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from difflib import SequenceMatcher
+from itertools import pairwise
 from typing import Any, Final
 
 from agentgrammar.checks import check_count
 from agentgrammar.dialects import Dialect, named_dialect
 from agentgrammar.engine.spans import SpanReader, UnexpectedText
-from agentgrammar.errors import ModelError
+from agentgrammar.errors import GrammarError, ModelError
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.checks import checked_texts
 from agentgrammar.models.base import Model
@@ -26,23 +28,41 @@ BYTES_PER_TOKEN: Final = 4
 """What counts as a token when there is no tokenizer."""
 
 
+@dataclass(frozen=True, slots=True)
+class Meant:
+    """A turn of a script in which the model means a value that a constraint forbids.
+
+    Args:
+        text: The turn as the model would write it with no constraints on values.
+        forced: What it writes instead wherever the grammar holds it to such a constraint.
+    """
+
+    text: str
+    _: KW_ONLY
+    forced: str | None = None
+
+    def __post_init__(self) -> None:
+        checked_texts([self.text, self.forced or ""], "Meant()")
+
+
 class ScriptedModel(Model):
     """Writes each of `turns` in order, whatever it is asked.
 
     Args:
         turns: The text of each turn after the generation prompt, without the end-of-turn token.
             Text that the grammar forbids raises `ModelError`. Text that stops short counts as cut
-            off by the token limit.
+            off by the token limit. Only a turn in a `Meant` may break a constraint on a value.
         dialect: By default, that of the tokenizer's chat template, or `"hermes"` with none.
         tokenizer: A transformers tokenizer, to render real prompts and count real tokens.
         chunk_size: How many bytes to write at a time. By default, a whole turn.
     """
 
     provider = "scripted"
+    weighs_values = True
 
     def __init__(
         self,
-        turns: Iterable[str],
+        turns: Iterable[str | Meant],
         *,
         dialect: str | Dialect | None = None,
         tokenizer: Any = None,
@@ -53,7 +73,10 @@ class ScriptedModel(Model):
         config = {"max_new_tokens": sys.maxsize}
         super().__init__(tokenizer, dialect=dialect, generation_config=config)
         self.name = None
-        self._turns = checked_texts(turns, "ScriptedModel()")
+        if isinstance(turns, str | bytes) or not isinstance(turns, Iterable):
+            raise GrammarError(f"ScriptedModel() takes a list of strings, not {turns!r:.80}")
+        self._turns = list(turns)
+        checked_texts([t for t in self._turns if not isinstance(t, Meant)], "ScriptedModel()")
         self._chunk_size = chunk_size
         self.prompts: list[str] = []
         """The prompt of each turn so far."""
@@ -69,21 +92,21 @@ class ScriptedModel(Model):
         number = len(self.prompts)
         if number > len(self._turns):
             raise ModelError(f"turn {number} was asked for, but the script has {len(self._turns)}")
-        script = self._turns[number - 1].encode()
-        needed = self.template.count(self._turns[number - 1])
+        text, overruled = _played(self._turns[number - 1], grammar)
+        if isinstance(self._turns[number - 1], str) and sampling.values:
+            grammar = sampling.values.strict
+        script, needed = text.encode(), self.template.count(text)
         tokens = min(needed, sampling.max_tokens)
         data = script if tokens == needed else script[: len(script) * tokens // needed]
 
         allowed = _allowed_length(grammar, data)
-        size = self._chunk_size or max(len(data), 1)
-        counted = 0
-        for start in range(0, allowed, size):
+        edges = {*range(0, allowed, self._chunk_size or max(allowed, 1)), allowed}
+        edges.update(edge for at in overruled if at < allowed for edge in (at, at + 1))
+        for start, end in pairwise(sorted(edges)):
             await asyncio.sleep(0)  # as a real model does, let tools and cancellation in
             self._check_open()
-            end = min(start + size, allowed)
-            written = tokens * end // len(data)
-            yield TextChunk(data[start:end], written - counted)
-            counted = written
+            count = tokens * end // len(data) - tokens * start // len(data)
+            yield TextChunk(data[start:end], count, overruled=start in overruled)
         if allowed < len(data):
             raise forbidden_text(f"turn {number}", data, allowed)
         yield Stop("stop" if tokens == needed else "length")
@@ -102,6 +125,7 @@ class _PlainTemplate:
     """Stands in for a tokenizer and its chat template."""
 
     dialect: Dialect
+    knows_tools = True
 
     def encode(self, chat: Chat) -> Prompt:
         messages, _ = lay_out(chat, self.dialect, shield=str)
@@ -110,6 +134,18 @@ class _PlainTemplate:
 
     def count(self, text: str) -> int:
         return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def _played(turn: str | Meant, grammar: Grammar) -> tuple[str, set[int]]:
+    """What the model writes, and the offsets of the bytes at which the mask overrules it."""
+    if isinstance(turn, str):
+        return turn, set()
+    meant = turn.text.encode()
+    if turn.forced is None or _allowed_length(grammar, meant) == len(meant):
+        return turn.text, set()
+    forced = turn.forced.encode()
+    edits = SequenceMatcher(None, meant, forced, autojunk=False).get_opcodes()
+    return turn.forced, {min(at, len(forced) - 1) for kind, _, _, at, _ in edits if kind != "equal"}
 
 
 def _allowed_length(grammar: Grammar, data: bytes) -> int:

@@ -26,7 +26,6 @@ from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.loading import load_model, load_tokenizer
 from agentgrammar.models.local.network import network_for
-from agentgrammar.models.local.sampling import Sampler
 from agentgrammar.models.local.scheduler import Scheduler
 from agentgrammar.models.local.timings import Timings
 from agentgrammar.models.prompts.chat import Chat, Prompt
@@ -50,6 +49,7 @@ class TransformersModel(Model):
     """
 
     provider = "transformers"
+    weighs_values = True
 
     def __init__(
         self,
@@ -119,7 +119,9 @@ class TransformersModel(Model):
             limit = min(limit, self._context_length - len(prompt.tokens))
 
         def start() -> Decoding:
-            return Decoding(self.engine, prompt.tokens, grammar, Sampler(sampling), limit)
+            return Decoding(
+                self.engine, prompt.tokens, grammar, replace(sampling, max_tokens=limit)
+            )
 
         return self._scheduler.chunks(start)
 

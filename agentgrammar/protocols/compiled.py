@@ -6,21 +6,21 @@ says of the format, and the way to read what the model writes.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Final
 
 from agentgrammar.dialects import Dialect
 from agentgrammar.errors import UserError
-from agentgrammar.events import ToolCall
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.nodes import NOTHING, Unenforced
+from agentgrammar.grammar.schema.loosening import Forced
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts
 from agentgrammar.protocols.calls import DialectSyntax
+from agentgrammar.protocols.calls.encodings.codec import Style
 from agentgrammar.protocols.contents import AnyText, Content, Json, answer_content
 from agentgrammar.protocols.declaration import checked_parts
 from agentgrammar.protocols.description import describe, describe_answer, nudge, reminder
-from agentgrammar.protocols.instances import Reading, read_turn
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.protocols.parts import Group, Output, Part, Section, name_of, walk
 from agentgrammar.protocols.plain import PLAIN, plain_grammar
@@ -30,17 +30,56 @@ from agentgrammar.protocols.turn_grammar import Materials, protocol_grammar
 from agentgrammar.tools.choices import TurnChoices
 
 
-@dataclass(frozen=True, slots=True)
+class CompiledProtocol:
+    def __init__(self, protocol: type | None, answer: Any, *, lenient: bool = False) -> None:
+        self.answer = answer_content(answer, lenient=lenient)
+        self.root, self.excludes = PLAIN, dict[Part, tuple[str, ...]]()
+        if protocol is not None and protocol is not Plain:
+            self.root, self.excludes = checked_parts(protocol, self.answer)
+        self.labels = dict(_labels(self.root))
+        self.parts = {label: part for part, label in self.labels.items()}
+
+    async def bind(self, dialect: Dialect, offer: Offer, choices: TurnChoices) -> "BoundProtocol":
+        answer = await self.answer.for_turn(choices)
+        contents: dict[Part, Content] = {}
+        for part in self.labels:
+            if isinstance(part, Section):
+                contents[part] = await part.content.for_turn(choices)
+            elif isinstance(part, Output):
+                contents[part] = answer if part.max_tokens is None else AnyText(part.max_tokens)
+        return BoundProtocol(self, dialect, offer, answer, contents)
+
+
 class BoundProtocol:
-    offer: Offer
-    """What the request offers, without the tools if the protocol has no place for a call."""
-    grammar: Grammar
-    instructions: str
-    _answer: AnyText | Json
-    _syntax: DialectSyntax
-    _root: Group
-    _parts: Mapping[str, Part]
-    _contents: Mapping[Part, Content]
+    def __init__(
+        self,
+        compiled: CompiledProtocol,
+        dialect: Dialect,
+        offer: Offer,
+        answer: AnyText | Json,
+        contents: Mapping[Part, Content],
+    ) -> None:
+        self._compiled, self._dialect, self._answer = compiled, dialect, answer
+        self.contents: Final = contents
+        """What each section and the answer hold in this turn."""
+        self.is_plain: Final = compiled.root is PLAIN
+        self.offer = offer
+        """What the request offers, without the tools if the protocol has no place for a call."""
+        if not self.is_plain and self.grammar(must_call=True) is NOTHING:
+            if offer.must_call:
+                raise UserError(
+                    f"tool_choice forces a call, and protocol {compiled.root.model.__name__} has "
+                    f"no turn with 1 to {offer.max_calls} calls"
+                )
+            self.offer = replace(offer, tools=(), max_calls=0)
+        self._syntax = self._syntax_forcing(Forced.ALL)
+
+    @property
+    def instructions(self) -> str:
+        """What the system prompt says of the protocol and the answer."""
+        root = self._compiled.root
+        parts = "" if self.is_plain else describe(root, self.contents, self._syntax)
+        return "\n\n".join(filter(None, [parts, describe_answer(self._answer)]))
 
     @property
     def reminder(self) -> str:
@@ -50,85 +89,48 @@ class BoundProtocol:
     def nudge(self) -> str:
         return nudge(self._answer, can_call=bool(self.offer.tools))
 
-    @property
-    def retakes_idle_turns(self) -> bool:
-        """Whether a turn with no call and no answer is a slip, and not one that was declared."""
-        return self._root is PLAIN
+    def grammar(
+        self,
+        in_calls: Forced = Forced.ALL,
+        in_json: Forced = Forced.ALL,
+        *,
+        must_call: bool = False,
+    ) -> Grammar:
+        """The turn, with these constraints on the values of its calls, and of its other JSON."""
+        compiled = self._compiled
+        offer = replace(self.offer, must_call=True) if must_call else self.offer
+        contents = {
+            part: replace(content, forced=in_json) if isinstance(content, Json) else content
+            for part, content in self.contents.items()
+        }
+        syntax = self._syntax_forcing(in_calls)
+        materials = Materials(
+            syntax, compiled.labels, contents, offer.max_calls, offer.thinking_tokens
+        )
+        if self.is_plain:
+            return plain_grammar(materials, offer, self._answer.openers)
+        return protocol_grammar(compiled.root, compiled.excludes, materials, _wanted(offer))
 
     def reader(self, call_ids: Iterator[str]) -> EventReader:
-        calls, padded = self._syntax.reader(call_ids), self._syntax.padded
-        return EventReader(self._root, self._parts, self._contents, calls, padded=padded)
-
-    def validate(self, reader: EventReader, valid: Sequence[ToolCall]) -> Reading:
-        return read_turn(reader, self._contents, valid)
+        compiled, calls = self._compiled, self._syntax.reader(call_ids)
+        padded = self._syntax.padded
+        return EventReader(compiled.root, compiled.parts, self.contents, calls, padded=padded)
 
     def field_names(self, labels: Iterable[str]) -> tuple[str, ...]:
-        return tuple(name_of(self._parts[label]) for label in labels)
+        return tuple(name_of(self._compiled.parts[label]) for label in labels)
 
     def unenforced(self) -> dict[str, tuple[Unenforced, ...]]:
         grammars = {f"tool {tool.name}": self._syntax.arguments(tool) for tool in self.offer.tools}
-        for part, content in self._contents.items():
+        for part, content in self.contents.items():
             if isinstance(content, Json):
                 place = "the answer" if isinstance(part, Output) else f"section {part.field}"
                 grammars[place] = content.grammar
         return {place: found for place, one in grammars.items() if (found := one.unenforced)}
 
-
-class CompiledProtocol:
-    def __init__(self, protocol: type | None, answer: Any, *, lenient: bool = False) -> None:
-        self._answer = answer_content(answer, lenient=lenient)
-        self._root, self._excludes = PLAIN, dict[Part, tuple[str, ...]]()
-        if protocol is not None and protocol is not Plain:
-            self._root, self._excludes = checked_parts(protocol, self._answer)
-        self._labels = dict(_labels(self._root))
-        self._parts = {label: part for part, label in self._labels.items()}
-
-    async def bind(
-        self,
-        dialect: Dialect,
-        offer: Offer,
-        choices: TurnChoices,
-        *,
-        thinking_tokens: int | None,
-        after_results: bool,
-    ) -> BoundProtocol:
-        answer = await self._answer.for_turn(choices)
-        contents: dict[Part, Content] = {}
-        for part in self._labels:
-            if isinstance(part, Section):
-                contents[part] = await part.content.for_turn(choices)
-            elif isinstance(part, Output):
-                contents[part] = answer if part.max_tokens is None else AnyText(part.max_tokens)
-        syntax = DialectSyntax(dialect, offer.tools, after_results=after_results)
-        materials = Materials(syntax, self._labels, contents, offer.max_calls, thinking_tokens)
-        paragraphs = [describe_answer(answer)]
-        if self._root is PLAIN:
-            grammar = plain_grammar(materials, offer)
-        else:
-            offer = self._usable(offer, materials)
-            grammar = protocol_grammar(self._root, self._excludes, materials, _wanted(offer))
-            paragraphs.insert(0, describe(self._root, contents, syntax))
-        instructions = "\n\n".join(filter(None, paragraphs))
-        return BoundProtocol(
-            offer,
-            grammar,
-            instructions,
-            answer,
-            syntax,
-            self._root,
-            self._parts,
-            contents,
-        )
-
-    def _usable(self, offer: Offer, materials: Materials) -> Offer:
-        if protocol_grammar(self._root, self._excludes, materials, Acts([CALL])) is not NOTHING:
-            return offer
-        if offer.must_call:
-            raise UserError(
-                f"tool_choice forces a call, and protocol {self._root.model.__name__} has no turn "
-                f"with 1 to {offer.max_calls} calls"
-            )
-        return replace(offer, tools=(), max_calls=0)
+    def _syntax_forcing(self, forced: Forced) -> DialectSyntax:
+        offer = self.offer
+        style = Style(forced, offer.most_unordered_keys)
+        return DialectSyntax(self._dialect, offer.tools, style, after_results=offer.after_results)
 
 
 def _wanted(offer: Offer) -> Acts:

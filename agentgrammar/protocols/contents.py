@@ -8,15 +8,16 @@ complete value might still go on, as a number might.
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, Final, Self
 
 from pydantic import PydanticUserError
 from pydantic_core import SchemaError
 
+from agentgrammar.dialects import JsonArguments
 from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar, choice
+from agentgrammar.grammar.regular.memo import cached_property
 from agentgrammar.grammar.schema.cases import (
     ArrayCase,
     NumberCase,
@@ -24,7 +25,10 @@ from agentgrammar.grammar.schema.cases import (
     StringCase,
     WordCase,
 )
+from agentgrammar.grammar.schema.loosening import Forced
 from agentgrammar.grammar.schema.normalise import Normaliser
+from agentgrammar.protocols.calls.encodings.codec import Style
+from agentgrammar.protocols.calls.grammar import value_grammar
 from agentgrammar.tools.choices import Choices, TurnChoices
 from agentgrammar.tools.json_type import JsonType
 from agentgrammar.tools.raw_schemas import RawJson
@@ -96,6 +100,7 @@ class Words:
 @dataclass(frozen=True)
 class Json:
     typed: JsonType
+    forced: Forced = Forced.ALL
 
     async def for_turn(self, choices: TurnChoices) -> Self:
         typed = await self.typed.for_turn(choices)
@@ -103,7 +108,8 @@ class Json:
 
     @property
     def grammar(self) -> Grammar:
-        return self.typed.grammar
+        """Its keys keep their declared order, so that reasoning can come before a verdict."""
+        return value_grammar(JsonArguments(), self.typed, Style(self.forced))
 
     @property
     def hint(self) -> str:

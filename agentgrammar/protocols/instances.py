@@ -4,7 +4,7 @@ A turn that fails validation is an instance too, which is built unchecked: what 
 of a list, and is `None` anywhere else. The messages keep everything that the model wrote.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
 
@@ -43,18 +43,30 @@ class Reading:
 
 
 def read_turn(
-    reader: EventReader, contents: Mapping[Part, Content], valid: Sequence[ToolCall]
+    reader: EventReader,
+    contents: Mapping[Part, Content],
+    valid: Sequence[ToolCall],
+    text_of: Callable[[Written], str],
 ) -> Reading:
-    """`valid` are those of the turn's calls that passed validation."""
-    assembly = _Assembly(contents, valid)
+    """`valid` are those of the turn's calls that passed validation.
+
+    `text_of` gives the text of a section or the answer, or raises `ModelRetry` to object to it.
+    """
+    assembly = _Assembly(contents, valid, text_of)
     turn = assembly.plain(reader) if reader.root.part is PLAIN else assembly.value(reader.root)
     objection = "\n".join(assembly.objections)
     return Reading(turn, None if objection else assembly.answer, objection)
 
 
 class _Assembly:
-    def __init__(self, contents: Mapping[Part, Content], valid: Sequence[ToolCall]) -> None:
+    def __init__(
+        self,
+        contents: Mapping[Part, Content],
+        valid: Sequence[ToolCall],
+        text_of: Callable[[Written], str],
+    ) -> None:
         self._contents = contents
+        self._text_of = text_of
         self._valid = {call.tool_call_id: call for call in valid}
         self._failures = 0
         self.objections: list[str] = []
@@ -78,7 +90,7 @@ class _Assembly:
             case Thinking() | Prose():
                 return written.text
             case Section() | Output():
-                return self._read(part, written.text)
+                return self._read(part, written)
             case Calls():
                 calls = [c for one in written.calls if (c := self._valid.get(one.tool_call_id))]
                 self._failures += len(written.calls) - len(calls)
@@ -97,10 +109,10 @@ class _Assembly:
                 return self._instance(part, written)
         assert_never(part)
 
-    def _read(self, part: Section | Output, text: str) -> Any:
+    def _read(self, part: Section | Output, written: Written) -> Any:
         culprit = "output_type" if isinstance(part, Output) else f"section {part.field!r}"
         try:
-            value = self._contents[part].read(text)
+            value = self._contents[part].read(self._text_of(written))
         except ModelRetry as retry:
             self._object(retry.message if isinstance(part, Output) else f"{part.field}: {retry}")
             return None

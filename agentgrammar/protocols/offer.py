@@ -14,3 +14,8 @@ class Offer:
     must_answer: bool = False
     allows_prose: bool = True
     """Whether a `Plain` turn with a typed answer may have prose."""
+    thinking_tokens: int | None = None
+    most_unordered_keys: float = 0
+    """An object in a call's arguments takes its keys in any order if it has no more than this."""
+    after_results: bool = False
+    """Whether the prompt ends in the results of calls."""

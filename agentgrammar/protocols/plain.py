@@ -6,6 +6,7 @@ prose could stop only by a call that it never meant to make. It is then taken ag
 Shown its prose and asked for the answer instead, SmolLM2-360M repeats its guess and calls nothing.
 """
 
+from collections.abc import Sequence
 from typing import Final
 
 from agentgrammar.grammar import Grammar, one_of, sequence
@@ -22,17 +23,20 @@ OUTPUT: Final = Output("answer")
 PLAIN: Final = Group("", Plain, {part.field: part for part in (THINKING, PROSE, OUTPUT)})
 
 
-def plain_grammar(materials: Materials, offer: Offer) -> Grammar:
+def plain_grammar(materials: Materials, offer: Offer, openers: Sequence[str] | None) -> Grammar:
+    """`openers` are how the answer can start, if it is JSON."""
     syntax = materials.syntax
     opening = syntax.no_thinking()
     if syntax.thinks:
         thinking = syntax.thinking(materials.thoughts(THINKING))
         opening = thinking if syntax.opened else one_of(thinking, opening)
-    turn = Labelled(materials.labels[PLAIN], sequence(opening, _action(materials, offer)))
+    turn = Labelled(
+        materials.labels[PLAIN], sequence(opening, _action(materials, offer, openers or ()))
+    )
     return sequence(turn, syntax.end())
 
 
-def _action(materials: Materials, offer: Offer) -> Grammar:
+def _action(materials: Materials, offer: Offer, openers: Sequence[str]) -> Grammar:
     syntax, labels, content = materials.syntax, materials.labels, materials.contents[OUTPUT]
     if offer.must_call:
         return syntax.calls(1, offer.max_calls)
@@ -42,6 +46,6 @@ def _action(materials: Materials, offer: Offer) -> Grammar:
     if not (offer.allows_prose and offer.tools):
         return one_of(answer, syntax.calls(1, offer.max_calls))
     # A bracket marks the answer wherever it is. Prose needs digits, hyphens and quotes.
-    brackets = [opener for opener in content.openers if opener in ("{", "[")]
-    others = [opener for opener in content.openers if opener not in brackets]
+    brackets = [opener for opener in openers if opener in ("{", "[")]
+    others = [opener for opener in openers if opener not in brackets]
     return one_of(answer, syntax.prose_and_calls(labels[PROSE], offer.max_calls, brackets, others))

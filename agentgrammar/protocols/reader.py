@@ -16,7 +16,7 @@ from agentgrammar.protocols.contents import AnyText, Content
 from agentgrammar.protocols.parts import Output, Part, Prose, Section, Tagged, Thinking, name_of
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Written:
     """One part, as far as the model has written it."""
 
@@ -60,6 +60,17 @@ class EventReader:
         self._in_calls = False
         self._padded = self._after_marker = padded
         self._newlines = 0  # held back, until it is known whether text or a marker follows them
+
+    @property
+    def current(self) -> Written:
+        """The innermost part that is open."""
+        return self._open[-1]
+
+    @property
+    def answer(self) -> Written | None:
+        """The answer so far. In a turn that has begun a call there is none."""
+        outputs = (one for one in self.root.walk() if isinstance(one.part, Output))
+        return None if self.calls or self._in_calls else next(outputs, None)
 
     def message(self) -> AssistantMessage:
         """The turn so far, without a call that is still being written."""

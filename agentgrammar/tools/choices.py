@@ -21,6 +21,7 @@ from agentgrammar.checks import check_count
 from agentgrammar.context import RunContext
 from agentgrammar.errors import UserError
 from agentgrammar.grammar.schema.limits import TrustedEnum
+from agentgrammar.grammar.schema.loosening import NEAREST, SHOWN
 from agentgrammar.tools.invocation import evaluate
 
 T = TypeVar("T")
@@ -157,7 +158,10 @@ def in_force(allowed: Mapping[Choices, Allowed]) -> Iterator[None]:
 
 
 def filled(schema: Any, allowed: list[Allowed | None], *, shorten: bool) -> Any:
-    """`schema` with values for its placeholders. `None` leaves any string allowed."""
+    """`schema` with values for its placeholders. `None` leaves any string allowed.
+
+    With `shorten` it is for a prompt, and has neither whole large sets nor our own keywords.
+    """
     if isinstance(schema, list):
         return [filled(item, allowed, shorten=shorten) for item in schema]
     if not isinstance(schema, dict):
@@ -170,6 +174,10 @@ def filled(schema: Any, allowed: list[Allowed | None], *, shorten: bool) -> Any:
             result["description"] = f"{result.get('description', '')} {note}".lstrip()
         else:
             result["enum"] = TrustedEnum(v for v in result.get("enum", one.values) if v in one)
+            if one.shown != one.values:
+                result[SHOWN] = len(one.shown)
+    if shorten and result.get(NEAREST) is True:
+        del result[NEAREST]
     return result
 
 

@@ -51,7 +51,7 @@ class TypedJson(JsonType):
                 return known
         resolved = copy.copy(self)
         resolved._latest = None  # or each turn's values would keep all earlier ones alive
-        vars(resolved).pop("digest", None)
+        resolved.forget()
         resolved._fill(allowed)
         self._latest = resolved
         return resolved

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from agentgrammar.checks import check_type
 from agentgrammar.errors import UserError
-from agentgrammar.messages import Message, checked_messages
+from agentgrammar.messages import Message, ToolMessage, checked_messages
+from agentgrammar.models import Model
+from agentgrammar.overruled import Overruled
 from agentgrammar.protocols.compiled import CompiledProtocol
 from agentgrammar.protocols.offer import Offer
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS, ModelSettings
@@ -37,6 +39,10 @@ class Request:
     """Offers no tools, and rules out a protocol's turns that have no answer."""
     prose: bool = True
     """Whether the default protocol allows prose beside an answer that is JSON."""
+    force_strings: bool = False
+    """Has the grammar hold the answer's strings and lists to their constraints, and mark them."""
+    overruled: Sequence[Overruled] = ()
+    """What earlier turns overruled. A call to one of those tools is marked."""
     deps: Any = None
     """What the function of a `Choices` finds in `RunContext.deps`."""
     _compiled: _Compiled | None = field(default=None, repr=False, compare=False)
@@ -61,7 +67,7 @@ def protocol_of(request: Request) -> CompiledProtocol:
     return request._compiled.protocol
 
 
-def offer_of(request: Request, tools: Sequence[ToolSpec]) -> Offer:
+def offer_of(request: Request, tools: Sequence[ToolSpec], model: Model) -> Offer:
     """`tools` are those of the request that can be called in this turn."""
     settings, choice = request.settings, request.settings.tool_choice
     if choice == "none" or request.must_answer:
@@ -71,8 +77,18 @@ def offer_of(request: Request, tools: Sequence[ToolSpec]) -> Offer:
     must_call = _forces_a_call(settings)
     if must_call and not tools:
         raise UserError(f"tool_choice is {choice!r}, but no such tool is enabled")
-    max_calls = (settings.max_parallel_calls or DEFAULT_MAX_PARALLEL_CALLS) if tools else 0
-    return Offer(tools, max_calls, must_call, request.must_answer, request.prose)
+    return Offer(
+        tools=tools,
+        max_calls=(settings.max_parallel_calls or DEFAULT_MAX_PARALLEL_CALLS) if tools else 0,
+        must_call=must_call,
+        must_answer=request.must_answer,
+        allows_prose=request.prose,
+        thinking_tokens=settings.thinking_tokens,
+        most_unordered_keys=0
+        if settings.argument_order == "declared"
+        else model.most_unordered_keys,
+        after_results=isinstance(request.messages[-1], ToolMessage),
+    )
 
 
 def check_tool_choice(settings: ModelSettings, names: Collection[str], owner: str) -> None:

@@ -1,34 +1,32 @@
-"""A turn that is ready to run, and the way from a model's chunks to events and a reply.
+"""A turn that is ready to run: its prompt, its grammars, and its request to the back end.
 
 Nothing happens between two events, so a slow consumer slows the model.
 """
 
 import math
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import count
 from typing import Final
 
 from agentgrammar.checks import check_type
 from agentgrammar.context import RunContext
 from agentgrammar.errors import ModelError, UserError
-from agentgrammar.events import Progress, ToolCall
+from agentgrammar.events import Progress
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.nodes import Unenforced
-from agentgrammar.grammar.spans import SpanPiece
-from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage
+from agentgrammar.grammar.schema.loosening import Forced
+from agentgrammar.messages import AssistantMessage, Message, RecordedCall
 from agentgrammar.models import Model, Prompt, Sampling, Stop, TextChunk, TokenChunk
 from agentgrammar.models.prompts.chat import Chat
+from agentgrammar.models.sampling import ValueGrammars
 from agentgrammar.protocols.compiled import BoundProtocol
 from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.spec import ToolSpec, arguments_type, spec_for_turn
-from agentgrammar.turns.calls import check_call, unused_ids
-from agentgrammar.turns.reply import RejectedCall, Reply, turn_end
+from agentgrammar.turns.reply import RejectedCall, Reply, Update, turn_end
 from agentgrammar.turns.request import Request, offer_of, protocol_of
 from agentgrammar.usage import Usage
-
-Update = Progress | Usage | RecordedCall | RejectedCall
-"""Besides the events: what has just been spent, and each call before and after its check."""
 
 
 async def prepare(model: Model, request: Request) -> "Turn":
@@ -43,14 +41,11 @@ async def prepare_with(model: Model, request: Request, choices: TurnChoices) -> 
     """`prepare`, for a caller that has already asked some `Choices` for their values."""
     if not request.messages:
         raise UserError("a request needs at least one message")
+    if request.settings.score_options and not model.weighs_values:
+        raise UserError(f"score_options needs a local model, not a {type(model).__name__}")
     tools = [await spec_for_turn(tool, choices) for tool in request.tools]
-    protocol = await protocol_of(request).bind(
-        model.dialect,
-        offer_of(request, [tool for tool in tools if tool]),
-        choices,
-        thinking_tokens=request.settings.thinking_tokens,
-        after_results=isinstance(request.messages[-1], ToolMessage),
-    )
+    offer = offer_of(request, [tool for tool in tools if tool], model)
+    protocol = await protocol_of(request).bind(model.dialect, offer, choices)
     shown = [
         {"name": t.name, "description": t.description, "parameters": arguments_type(t).schema}
         for t in protocol.offer.tools
@@ -71,16 +66,13 @@ class Turn:
         self.request: Final = request
         self.prompt: Final = prompt
         self.protocol: Final = protocol
+        self.grammar: Final = protocol.grammar()
+        """With every constraint, which is what a call must fit if it is to run."""
         self.usage = Usage(turns=1)
         """What it has spent so far."""
-        self._reader = protocol.reader(unused_ids(request.messages))
-        self._checked: list[ToolCall | RejectedCall] = []
+        self._reader = protocol.reader(_unused_ids(request.messages))
         self._events: AsyncGenerator[Progress, None] | None = None
         self._reply: Reply | None = None
-
-    @property
-    def grammar(self) -> Grammar:
-        return self.protocol.grammar
 
     @property
     def tools(self) -> list[ToolSpec]:
@@ -94,7 +86,7 @@ class Turn:
 
     def message(self) -> AssistantMessage:
         """What the model has written so far, without a call that is still being written."""
-        return self._reader.message()
+        return self._reply.message if self._reply else self._reader.message()
 
     def events(self) -> AsyncGenerator[Progress, None]:
         """Has the model write. Closing the generator stops it."""
@@ -115,32 +107,11 @@ class Turn:
         self, max_tokens: float = math.inf, calls_left: Callable[[], float] = lambda: math.inf
     ) -> AsyncGenerator[Update, None]:
         """Runs the turn for an agent, under the run's own limits. `TurnEnd` is left to it."""
-        from agentgrammar.turns.chunk_reader import ChunkReader  # it loads the engine
-
-        sampling = Sampling.of(self.request.settings, self.model.generation_config)
-        sampling = replace(sampling, max_tokens=int(min(sampling.max_tokens, max_tokens)))
-        output, stop = ChunkReader(self.grammar, self.model), None
-        yield self._spend(Usage(input_tokens=len(self.prompt.tokens)))
-        async with aclosing(self.model.generate(self.prompt, self.grammar, sampling)) as chunks:
-            async for chunk in chunks:
-                if not isinstance(chunk, TokenChunk | TextChunk):
-                    stop = chunk
-                    break
-                tokens = chunk.tokens if isinstance(chunk, TextChunk) else 1
-                yield self._spend(Usage(output_tokens=tokens))
-                for update in self._read(output.read(chunk), calls_left):
-                    yield update
-        if not isinstance(stop, Stop):
-            raise ModelError(
-                f"{type(self.model).__name__}.generate() must yield TokenChunk or TextChunk and "
-                f"then Stop, but it ended with {stop!r:.80}"
-            )
-        if stop.input_tokens:
-            yield self._spend(Usage(input_tokens=stop.input_tokens - self.usage.input_tokens))
-        finished = stop.reason == "stop" and output.can_stop
-        for update in self._read(output.finish() if finished else (), calls_left):
-            yield update
-        self._reply = self._conclude(output.cuts, finished=finished)
+        async with aclosing(self._write(max_tokens, calls_left)) as updates:
+            async for update in updates:
+                if isinstance(update, Usage):
+                    self.usage += update
+                yield update
 
     async def _only_events(self) -> AsyncGenerator[Progress, None]:
         async with aclosing(self.updates()) as updates:
@@ -150,39 +121,55 @@ class Turn:
         if end := turn_end(await self.reply()):
             yield end
 
-    def _spend(self, spent: Usage) -> Usage:
-        self.usage += spent
-        return spent
+    async def _write(
+        self, max_tokens: float, calls_left: Callable[[], float]
+    ) -> AsyncGenerator[Update, None]:
+        from agentgrammar.turns.writing import Writing  # it loads the engine
 
-    def _read(
-        self, pieces: Iterable[SpanPiece], calls_left: Callable[[], float]
-    ) -> Iterator[Update]:
-        for read in filter(None, map(self._reader.read, pieces)):
-            yield read
-            if not isinstance(read, RecordedCall):
-                continue
-            # A grammar bounds each list of calls, but not their sum, nor what other runs spend.
-            made, offer = self.usage.tool_calls, self.protocol.offer
-            if made == offer.max_calls or not calls_left():
-                reason = f"Only {made} calls could run in this turn."
-                self._checked.append(RejectedCall(read, reason, "denied"))
-            else:
-                yield self._spend(Usage(tool_calls=1))
-                tool = next(tool for tool in offer.tools if tool.name == read.tool_name)
-                self._checked.append(check_call(read, tool))
-            yield self._checked[-1]
+        model, stop = self.model, None
+        yield Usage(input_tokens=len(self.prompt.tokens))
+        required, values = self._grammars()
+        sampling = Sampling.of(self.request.settings, model.generation_config)
+        max_tokens = min(sampling.max_tokens, max_tokens)
+        sampling = replace(sampling, max_tokens=int(max_tokens), values=values)
+        # A server may not enforce all that it is sent, and a value that it lets pass is a retry.
+        readable = required if model.weighs_values else values.loose
+        writing = Writing(self, readable, self._reader, calls_left)
+        async with aclosing(model.generate(self.prompt, required, sampling)) as chunks:
+            async for chunk in chunks:
+                if not isinstance(chunk, TokenChunk | TextChunk):
+                    stop = chunk
+                    break
+                yield Usage(output_tokens=chunk.tokens if isinstance(chunk, TextChunk) else 1)
+                async with aclosing(writing.read(chunk)) as updates:
+                    async for update in updates:
+                        yield update
+        if not isinstance(stop, Stop):
+            raise ModelError(
+                f"{type(model).__name__}.generate() must yield TokenChunk or TextChunk and "
+                f"then Stop, but it ended with {stop!r:.80}"
+            )
+        if stop.input_tokens:
+            yield Usage(input_tokens=stop.input_tokens - self.usage.input_tokens)
+        async with aclosing(writing.finish(stop)) as updates:
+            async for update in updates:
+                yield update
+        self._reply = await writing.reply()
 
-    def _conclude(self, cuts: list[str], *, finished: bool) -> Reply:
-        calls = tuple(call for call in self._checked if isinstance(call, ToolCall))
-        reply = Reply(
-            message=self.message(),
-            usage=self.usage,
-            stop_reason="length" if not finished else "tool_calls" if self._checked else "stop",
-            calls=calls,
-            rejected=tuple(call for call in self._checked if isinstance(call, RejectedCall)),
-            cuts=self.protocol.field_names(cuts),
-        )
-        if not finished:
-            return reply
-        reading = self.protocol.validate(self._reader, calls)
-        return replace(reply, turn=reading.turn, answer=reading.answer, objection=reading.objection)
+    def _grammars(self) -> tuple[Grammar, ValueGrammars]:
+        """The grammar that the model is held to, and the versions that it is weighed against."""
+        in_calls = Forced.NEAREST
+        if not self.model.weighs_values:
+            in_calls |= Forced.PARTLY_SHOWN
+        in_json = Forced.NEAREST | Forced.CLOSED_SETS
+        if self.request.force_strings:
+            in_json |= Forced.STRINGS_AND_COUNTS
+        loose = self.protocol.grammar(Forced.NONE, Forced.NONE)
+        return self.protocol.grammar(in_calls, in_json), ValueGrammars(self.grammar, loose)
+
+
+def _unused_ids(history: Sequence[Message]) -> Iterator[str]:
+    """Counted and not random, so that a seeded run repeats exactly, prompts included."""
+    replies = (message for message in history if isinstance(message, AssistantMessage))
+    taken = {call.tool_call_id for reply in replies for call in reply.tool_calls}
+    return (id_ for number in count(1) if (id_ := f"call_{number}") not in taken)

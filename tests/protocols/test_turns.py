@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated
+from agentgrammar import Agent, AgentRunError, ModelError, ModelSettings, OutputTruncated
 from agentgrammar.events import (
     OutputDelta,
     TextDelta,
@@ -14,8 +14,9 @@ from agentgrammar.events import (
     ToolResult,
     TurnEnd,
 )
+from agentgrammar.messages import AssistantMessage
 from agentgrammar.models import ScriptedModel
-from agentgrammar.protocols import Answer, Plain
+from agentgrammar.protocols import Answer, Plain, ThinkThenAct
 from tests.scripts import array_of_calls, call, events_of, joined, only, tokenizer_with
 
 TRICKY = 'é🦜 "}]</tool_call> <tool_call>\n</think>'
@@ -152,14 +153,34 @@ def test_prose_beside_a_number_may_hold_digits_around_as_many_calls_as_are_allow
         run(most + 1)
 
 
-def test_prose_is_no_typed_answer_and_the_turn_is_taken_again_without_it():
-    agent = agent_for("It is fine.", '{"ok": true}', output_type=Verdict)
-    assert agent.run_sync("Go.").turns[0] == Plain(text="It is fine.")
-    assert agent.model.prompts[1] == agent.model.prompts[0]
+def test_prose_is_no_typed_answer_so_it_is_kept_and_the_answer_is_asked_for():
+    result = agent_for("It is fine.", '{"ok": true}', output_type=Verdict).run_sync("Go.")
+    assert result.turns[0] == Plain(text="It is fine.")
+    _, said, asked, _ = result.all_messages()
+    assert (said.content, "as a JSON object" in asked.content) == ("It is fine.", True)
     with pytest.raises(ModelError, match="the grammar forbids turn 2"):
         agent_for("It is fine.", "It is.", output_type=Verdict).run_sync("Go.")
     with pytest.raises(ModelError, match="the grammar forbids turn 1"):
         Agent(ScriptedModel(["With no tools."]), output_type=Verdict).run_sync("Go.")
+
+
+def test_a_model_untrained_on_tools_takes_a_guess_again_without_seeing_it():
+    def look() -> bool: ...
+
+    script = ["A guess.", array_of_calls(("look", {})), "It is.", '{"ok": true}']
+    model = ScriptedModel(script, tokenizer=tokenizer_with())
+    result = Agent(model, tools=[look], output_type=Verdict).run_sync("Go.")
+    assert model.prompts[1] == model.prompts[0]
+    assert [m.content for m in only(AssistantMessage, result.all_messages())] == ["", *script[2:]]
+
+
+@pytest.mark.parametrize("nothing", ["", "\n\n", " "])
+@pytest.mark.parametrize("protocol", [Plain, ThinkThenAct])
+def test_thinking_with_nothing_after_it_is_no_answer(protocol, nothing):
+    script = [f"<think>I should.</think>{nothing}", "<think>So.</think>Done."]
+    assert Agent(ScriptedModel(script), protocol=protocol).run_sync("Go.").output == "Done."
+    with pytest.raises(AgentRunError, match="no answer after it"):
+        Agent(ScriptedModel(script), protocol=protocol, retries=0).run_sync("Go.")
 
 
 def test_unfinished_thinking_is_no_answer():

@@ -46,7 +46,7 @@ def test_a_cut_is_where_the_matcher_allows_no_more_text(engine, first, second):
         assert matcher.budget_spent != matcher.fork().accept(*encode(" more"))
         expected += [label] * matcher.budget_spent
     write("</b>", "<|im_end|>")
-    reader.finish()
+    list(reader.finish())
     assert reader.cuts == expected
     assert ("first" in expected, "second" in expected) == (len(first) == 3, len(second) == 2)
 
@@ -67,6 +67,6 @@ def test_forbidden_text_is_quoted_across_chunks():
     reader = reader_of(sequence("abc", "def"))
     list(reader.read(TextChunk(b"abc", 1)))
     pieces = reader.read(TextChunk(b"dx", 1))
-    assert next(pieces) == SpanText("d")
+    assert next(pieces) == (SpanText("d"), 3)
     with pytest.raises(ModelError, match="at byte 4: 'x' can't follow 'abcd'"):
         next(pieces)

@@ -19,7 +19,7 @@ from agentgrammar.engine.jit.language import (
     trailing_zeros,
 )
 from agentgrammar.engine.kernels.bitmask import Bitmask, NumpyArray
-from agentgrammar.engine.kernels.contexts import PRIVATE, ROOT, Chart, Item, normalise
+from agentgrammar.engine.kernels.contexts import PRIVATE, ROOT, Chart, Item, digest, normalise
 from agentgrammar.engine.kernels.core import Core
 from agentgrammar.engine.kernels.earley import Parser
 from agentgrammar.engine.kernels.fragments import ANY_TOKEN, SPENDS, SYMBOL
@@ -92,6 +92,12 @@ class Matcher(Struct):
     def mask_key(self) -> int:
         """Equal keys have equal masks."""
         return self._live_state() | self.epoch << 32
+
+    def state_key(self) -> int:
+        """Equal keys have equal futures: this one tells apart the counts that masks round."""
+        state, last = self.mask_key(), len(self.steps) - 1
+        start = self.steps[last - 1].exact_end if last else 0
+        return digest(self.exact[start : self.steps[last].exact_end], state)
 
     def accept(self, token: int) -> bool:
         self.state()

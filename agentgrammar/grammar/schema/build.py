@@ -5,6 +5,7 @@ condition out can only allow more: a `Gap` is refused, or in a lenient build not
 A branch that nothing satisfies becomes `NOTHING` and is left out, so no live state is a dead end.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
@@ -57,6 +58,8 @@ class Builder:
         self.budget: Final = normaliser.budget
         self.layout: Final = layout
         self.any_order: Final = any_order
+        self.most_unordered_keys = math.inf
+        """Under `any_order`, an object that declares more keys than this keeps their order."""
         self.closed: Final = closed
         """Whether a schema that lists keys or positions, and is silent on others, has no others."""
         gaps = Gaps(normaliser.document, self.budget, lenient=lenient)

@@ -58,7 +58,7 @@ class Notation(Protocol):
 
 def object_grammar(case: ObjectCase, builder: "Builder", notation: Notation) -> Grammar:
     is_plain = case.names is ANY and not (case.excluded or case.min) and case.max is None
-    if not is_plain or builder.any_order:
+    if not is_plain or _in_any_order(case, builder):
         return _Planner(case, builder, notation).grammar()
 
     properties, required = case.properties, set(case.required)
@@ -79,6 +79,10 @@ def object_grammar(case: ObjectCase, builder: "Builder", notation: Notation) -> 
     )
     lay_out = deferred_object if notation is builder else plain_object
     return lay_out(slots, extras, notation.layout)
+
+
+def _in_any_order(case: ObjectCase, builder: "Builder") -> bool:
+    return builder.any_order and len(case.properties) <= builder.most_unordered_keys
 
 
 class _Planner:
@@ -119,7 +123,9 @@ class _Planner:
 
         members = Members(slots, extras, sum(self._shapes), low, high)
         ordered = OrderedObject(members, layout, builder.budget).grammar()
-        return any_order_object(members, layout, ordered) if builder.any_order else ordered
+        if _in_any_order(case, builder):
+            return any_order_object(members, layout, ordered)
+        return ordered
 
     def extras(self, declared: list[str]) -> list[Extra]:
         builder = self._builder

@@ -14,14 +14,14 @@ from typing import Final
 import torch
 
 from agentgrammar.engine import Engine
-from agentgrammar.errors import ModelError
 from agentgrammar.models.chunks import TokenChunk
-from agentgrammar.models.local.decoding import Decoding
+from agentgrammar.models.local.decoding import Decoding, Pick
 from agentgrammar.models.local.device import is_out_of_memory, staging, upload
 from agentgrammar.models.local.network import Context, Network, PackedNetwork
 from agentgrammar.models.local.prefix_cache import PrefixCache
-from agentgrammar.models.local.sampling import NO_TOKEN, masked
+from agentgrammar.models.local.sampling import masked
 from agentgrammar.models.local.timings import Timings
+from agentgrammar.models.local.weighing import weighed_pick
 
 PROMPT_TOKENS_A_PASS: Final = 512
 _WORTH_A_WAIT: Final = 16  # shared tokens, for which a turn lets another read them first
@@ -131,25 +131,29 @@ class Batcher:
 
     def _choose(self, turns: Sequence[Decoding], logits: torch.Tensor, outcomes: Outcomes) -> None:
         """Gives a token to each of `turns` that has read all that it has."""
-        bitmask = staging([len(turns), self._words], torch.int32, logits.device)
         rows = {turn: row for row, turn in enumerate(turns) if not turn.context.unread}
+        bitmask = staging([3 * len(rows), self._words], torch.int32, logits.device)
+        masks: dict[Decoding, slice] = {}
         with self._engine_time():
             memory = bitmask.numpy()
-            for turn, row in rows.items():
+            for number, turn in enumerate(rows):
                 with _blaming(turn, outcomes):
-                    turn.matcher.fill_bitmask(memory, row)
-        scores = masked(logits, upload(bitmask, logits.device))
-        sampled = {}
-        for turn, row in rows.items():
-            if turn not in outcomes:
-                with _blaming(turn, outcomes):
-                    sampled[turn] = turn.sampler.sample(scores[row, None], turn.context.tokens)
-        tokens = torch.cat(list(sampled.values())).tolist() if sampled else []
+                    first = 3 * number
+                    masks[turn] = slice(first, first + turn.fill_masks(memory, first))
+        bitmask = upload(bitmask, logits.device)
+        picked = {}
+        for turn, own in masks.items():
+            with _blaming(turn, outcomes):
+                row = logits[rows[turn], None]
+                scores = masked(row, bitmask[own])
+                picked[turn] = weighed_pick(turn.sampler, row, scores, turn.context.tokens)
+        picks = torch.stack(list(picked.values())).tolist() if picked else []
         with self._engine_time():
-            for turn, token in zip(sampled, tokens, strict=True):
+            for turn, (token, meant, log_probability) in zip(picked, picks, strict=True):
                 with _blaming(turn, outcomes):
-                    outcomes[turn] = chunks = turn.advance(_checked(token))
-                    self.timings.forced_tokens += len(chunks) - 1
+                    chunks = turn.advance(Pick(int(token), int(meant), log_probability))
+                    outcomes[turn] = chunks
+                    self.timings.forced_tokens += len(chunks[1:])
 
     @contextmanager
     def _engine_time(self) -> Iterator[None]:
@@ -174,12 +178,3 @@ def _blaming(turn: Decoding, outcomes: Outcomes) -> Iterator[None]:
         yield
     except Exception as error:
         outcomes[turn] = error
-
-
-def _checked(token: int) -> int:
-    if token == NO_TOKEN:
-        raise ModelError(
-            "the model gave no finite score to any allowed token; if it runs in float16, "
-            "try dtype='bfloat16' or dtype='float32'"
-        )
-    return token

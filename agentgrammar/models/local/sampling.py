@@ -38,10 +38,13 @@ _FILTERS: Final = (
 
 
 def masked(logits: torch.Tensor, bitmask: torch.Tensor) -> torch.Tensor:
-    """Scores in float32, with -inf for the tokens that `bitmask`, on the same device, forbids."""
+    """Scores in float32, with -inf for the tokens that `bitmask`, on the same device, forbids.
+
+    One row of logits may go with several rows of `bitmask`.
+    """
     bits = 1 << torch.arange(8, dtype=torch.uint8, device=bitmask.device)
     forbidden = (bitmask.view(torch.uint8)[..., None] & bits).flatten(1) == 0
-    return logits.float().masked_fill(forbidden[:, : logits.shape[1]], -torch.inf)
+    return torch.where(forbidden[:, : logits.shape[1]], -torch.inf, logits.float())
 
 
 class Sampler:

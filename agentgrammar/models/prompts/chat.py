@@ -33,6 +33,8 @@ class Prompt:
 
 class Template(Protocol):
     dialect: Dialect
+    knows_tools: bool
+    """Whether it has a place for tools, which is a sign that the model was trained on them."""
 
     def encode(self, chat: Chat) -> Prompt: ...
 

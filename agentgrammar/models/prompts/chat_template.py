@@ -47,6 +47,7 @@ class ChatTemplate:
         if question["content"] not in rendered:
             raise UserError("the chat template leaves out the user's message")
         self.dialect, self._support = fit_dialect(self._probe, dialect)
+        self.knows_tools = self._support.tools
         self.encoder = PromptEncoder(backend, also=_sought_by_templates(self.dialect))
 
     def encode(self, chat: Chat) -> Prompt:

@@ -57,6 +57,8 @@ class RemoteModel(Model):
         chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
     """
 
+    is_remote = True
+    most_unordered_keys = 4  # an export has rules for each set of keys that may have been written
     template: ChatTemplate
     _server: ClassVar[str]
     _path: ClassVar[str]
@@ -97,7 +99,9 @@ class RemoteModel(Model):
     async def generate(
         self, prompt: Prompt, grammar: Grammar, sampling: Sampling
     ) -> AsyncGenerator[Chunk, None]:
-        keeper = BudgetKeeper(grammar, self.template.count)
+        # A value that breaks a constraint is the turn's to judge, whether or not it was exported.
+        shape = sampling.values.loose if sampling.values else grammar
+        keeper = BudgetKeeper(shape, self.template.count)
         kept_here = tuple(f"/{label}" for label in keeper.budgets)
         rest, tokens, room = grammar, prompt.tokens, sampling.max_tokens
         input_tokens, finished = None, False

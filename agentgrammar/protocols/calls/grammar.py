@@ -4,17 +4,20 @@ A tool's part is built when it is first offered, and cached by content, so a ser
 same tools with every request builds them once.
 """
 
-from collections.abc import Sequence
-from typing import Final, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Final
 from weakref import WeakKeyDictionary
 
 from agentgrammar.dialects import Dialect
+from agentgrammar.dialects.encodings import Encoding
 from agentgrammar.dialects.placeholders import fill, split
 from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar, one_of, regex, sequence
 from agentgrammar.grammar.nodes import Labelled, Marker, Tag
 from agentgrammar.grammar.regular.memo import Memo
+from agentgrammar.grammar.schema.loosening import Forced
 from agentgrammar.protocols.calls.encodings import codec_for
+from agentgrammar.protocols.calls.encodings.codec import Style
 from agentgrammar.protocols.calls.labels import ARGUMENTS, CALL
 from agentgrammar.tools.json_type import JsonType
 from agentgrammar.tools.spec import ToolSpec, arguments_type, naming
@@ -25,46 +28,50 @@ MAX_CALL_MEMO_BYTES: Final = 2**26
 _FREE_PARTS: Final = {"index": "[0-9]{1,9}", "id": "[a-zA-Z0-9]{9}"}
 
 
-class ToolGrammar(NamedTuple):
-    arguments: Grammar
-    spellings: list[Tag]
-    """The rest of each spelling of a call, from where the tool is first named."""
-
-
 _BY_CONTENT: Final = Memo(MAX_CALL_MEMO_BYTES)
-# A tool that is still in use keeps its grammar, however large, and whatever else is offered.
-_IN_USE: Final = WeakKeyDictionary[JsonType, dict[object, ToolGrammar]]()
+# A type that is still in use keeps its grammars, however large, and whatever else is offered.
+_IN_USE: Final = WeakKeyDictionary[JsonType, dict[Hashable, Grammar]]()
 
 
-def call_tags(dialect: Dialect, tools: Sequence[ToolSpec]) -> tuple[Tag, ...]:
+def call_tags(dialect: Dialect, tools: Sequence[ToolSpec], style: Style) -> tuple[Tag, ...]:
     """One tag for each way to spell a call. There is at least one tool."""
-    by_spelling = zip(*(tool_grammar(dialect, tool).spellings for tool in tools), strict=True)
     return tuple(
-        _spelled(spelling.partition("$name")[0], one_of(*named))
-        for spelling, named in zip(dialect.calls.spellings, by_spelling, strict=True)
+        _spelled(
+            spelling.partition("$name")[0],
+            one_of(*(_from_the_name(dialect, spelling, tool, style) for tool in tools)),
+        )
+        for spelling in dialect.calls.spellings
     )
 
 
-def tool_grammar(dialect: Dialect, tool: ToolSpec) -> ToolGrammar:
+def value_grammar(encoding: Encoding, type_: JsonType, style: Style) -> Grammar:
+    if not (type_.has_marks or style.forced is Forced.ALL):  # so that equal grammars are built once
+        style = style._replace(forced=style.forced & ~(Forced.NEAREST | Forced.PARTLY_SHOWN))
+    return _cached(type_, (encoding, style), lambda: codec_for(encoding).grammar(type_, style))
+
+
+def _from_the_name(dialect: Dialect, spelling: str, tool: ToolSpec, style: Style) -> Grammar:
+    """The rest of a spelling, from where the tool is first named."""
     type_ = arguments_type(tool)
-    known, key = _IN_USE.setdefault(type_, {}), (tool.name, dialect, type_.digest)
-    if (grammar := known.get(key)) is None:
-        entry = _BY_CONTENT.entries.get(key)
-        grammar = known[key] = entry[0] if entry else _build(dialect, tool)
-        _BY_CONTENT.add(key, grammar, grammar.spellings[0].size)
-    return grammar
 
-
-def _build(dialect: Dialect, tool: ToolSpec) -> ToolGrammar:
-    _check_name(dialect, tool.name)
-    with naming(tool.name):
-        arguments = codec_for(dialect.calls.arguments).grammar(arguments_type(tool))
-    labelled, tags = Labelled(ARGUMENTS, arguments), []
-    for spelling in dialect.calls.spellings:
+    def build() -> Grammar:
+        _check_name(dialect, tool.name)
+        with naming(tool.name):
+            arguments = Labelled(ARGUMENTS, value_grammar(dialect.calls.arguments, type_, style))
         opening, closing = spelling[spelling.index("$name") :].split("$arguments")
-        rest = Labelled(CALL + tool.name, sequence(labelled, *_parts(split(closing))))
-        tags.append(_spelled(fill(opening, name=tool.name), rest))
-    return ToolGrammar(arguments, tags)
+        rest = Labelled(CALL + tool.name, sequence(arguments, *_parts(split(closing))))
+        return _spelled(fill(opening, name=tool.name), rest)
+
+    return _cached(type_, (dialect, spelling, tool.name, style), build)
+
+
+def _cached(type_: JsonType, what: Hashable, build: Callable[[], Grammar]) -> Grammar:
+    known = _IN_USE.setdefault(type_, {})
+    if (grammar := known.get(what)) is None:
+        entry = _BY_CONTENT.entries.get(key := (what, type_.digest))
+        grammar = known[what] = entry[0] if entry else build()
+        _BY_CONTENT.add(key, grammar, grammar.size)
+    return grammar
 
 
 def _check_name(dialect: Dialect, name: str) -> None:

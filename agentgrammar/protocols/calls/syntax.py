@@ -14,11 +14,13 @@ from agentgrammar.grammar import Grammar, one_of, repeat, sequence, tag
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Dispatch, Labelled, Marker, Tag, Text
 from agentgrammar.grammar.regular import chars, complement, intersect, pattern_automaton
 from agentgrammar.grammar.regular.free_text import text_without
-from agentgrammar.protocols.calls.grammar import call_tags, tool_grammar
+from agentgrammar.protocols.calls.encodings.codec import Style
+from agentgrammar.protocols.calls.grammar import call_tags, value_grammar
 from agentgrammar.protocols.calls.labels import CALLS
 from agentgrammar.protocols.calls.reader import CallReader
-from agentgrammar.tools.spec import ToolSpec
+from agentgrammar.tools.spec import ToolSpec, arguments_type
 
+_STRICT: Final = Style()
 _NEWLINES: Final = repeat("\n", max=3)
 _NEWLINE: Final = repeat("\n", max=1)
 
@@ -27,11 +29,17 @@ class DialectSyntax:
     """For one turn that offers `tools`. `after_results` says that its prompt ends in results."""
 
     def __init__(
-        self, dialect: Dialect, tools: Sequence[ToolSpec] = (), *, after_results: bool = False
+        self,
+        dialect: Dialect,
+        tools: Sequence[ToolSpec] = (),
+        style: Style = _STRICT,
+        *,
+        after_results: bool = False,
     ) -> None:
         self._dialect = dialect
         self._channels = channels = dialect.channels
-        self._tags = call_tags(dialect, tools) if tools else ()
+        self._tags = call_tags(dialect, tools, style) if tools else ()
+        self._style = style
         mode = (after_results and dialect.thinking_after_results) or dialect.thinking
         self.thinks: Final = mode != "never"
         """Whether the model may think of its own accord."""
@@ -48,7 +56,7 @@ class DialectSyntax:
 
     def arguments(self, tool: ToolSpec) -> Grammar:
         """The part of a call that holds the tool's arguments."""
-        return tool_grammar(self._dialect, tool).arguments
+        return value_grammar(self._dialect.calls.arguments, arguments_type(tool), self._style)
 
     def thinking(self, body: Grammar, *, first: bool = True) -> Grammar:
         """Free text in `body` ends at the closing marker. `first`: nothing precedes it."""

@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel
 
-from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated, UsageLimits, tool
+from agentgrammar import (
+    Agent,
+    ModelError,
+    ModelSettings,
+    Nearest,
+    OutputTruncated,
+    UsageLimits,
+    tool,
+)
 from agentgrammar.events import RunEnd, TextDelta, ToolResult, TurnEnd
 from agentgrammar.models import ScriptedModel
 from agentgrammar.protocols import Answer, Tag
@@ -59,14 +67,15 @@ async def test_the_server_is_sent_the_grammar(server, protocol, connect, xgramma
     await Agent(connect(), tools=[temperature]).run("Go.")
     accepts = xgrammar_matches(**protocol.asked(server.requests[0].body).grammar)
     assert all(map(accepts, TURNS))
-    assert not accepts(call("temperature", city="Rome"))
+    assert accepts(call("temperature", city="Rome"))  # a value is for our own check to refuse
+    assert not accepts(call("temperature", city=1))
     assert not accepts(call("weather", city="Oslo"))
 
 
 @pytest.mark.parametrize(
     "reply",
     [
-        call("record", city="Rome"),
+        call("record", town="Oslo"),
         call("erase", city="Oslo"),
         call("record", city="Oslo").removesuffix("</tool_call>"),
         "<think>And then it stopped",
@@ -147,12 +156,12 @@ async def test_tokens_are_counted_here_if_the_server_gives_no_count(server, conn
 async def test_what_the_server_cannot_enforce_is_said_and_checked(
     server, protocol, connect, caplog
 ):
-    def pick(letters: set[Literal[tuple("abcdefghijkl")]]):
+    def pick(letters: Annotated[set[Literal[tuple("abcdefghijkl")]], Nearest()]):
         raise AssertionError("a bad call ran")
 
-    server.play(protocol.frames([call("pick", letters=["a", "a"])]))
-    with pytest.raises(ModelError, match=r"can't enforce .*pick.*uniqueItems"):
-        await Agent(connect(), tools=[pick]).run("Go.")
+    server.play(protocol.frames([call("pick", letters=["a", "a"])]), protocol.frames(["No."]))
+    result = await Agent(connect(), tools=[pick]).run("Go.")
+    assert (result.all_messages()[2].outcome, result.output) == ("retry", "No.")
     [warning] = caplog.records
     assert "uniqueItems" in warning.getMessage()
 

@@ -29,9 +29,16 @@ class GemmaCodec(Codec):
     def decoder(self) -> Decoder:
         return of_text(_GemmaDecoder(self._quote).feed)
 
-    def _builder(self, normaliser: Normaliser) -> Builder:
+    def _builder(self, normaliser: Normaliser, *, any_order: bool) -> Builder:
         layout, spelling = layout_of("compact"), partial(_GemmaSpelling, quote=self._quote)
-        return LiteralBuilder(normaliser, layout, lenient=True, spelling=spelling, order=str.lower)
+        return LiteralBuilder(
+            normaliser,
+            layout,
+            lenient=True,
+            any_order=any_order,
+            spelling=spelling,
+            order=str.lower,
+        )
 
 
 class _GemmaSpelling(Spelling):

@@ -24,6 +24,7 @@ from agentgrammar.grammar.regular import (
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import ANY_STRING, ObjectCase, Schema, StringCase
 from agentgrammar.grammar.schema.layout import Layout, Parts, either
+from agentgrammar.grammar.schema.loosening import Loosener
 from agentgrammar.grammar.schema.objects import object_grammar
 from agentgrammar.grammar.spans import SpanEnd, SpanPiece, SpanStart, SpanText
 from agentgrammar.protocols.calls.encodings.codec import escaped
@@ -48,15 +49,37 @@ class KeyedStyle:
     comma: Parts = ()
 
 
-def keyed_arguments(schema: Schema, builder: Builder, style: KeyedStyle) -> Grammar:
+def keyed_arguments(
+    schema: Schema, loosener: Loosener, builder: Builder, style: KeyedStyle
+) -> Grammar:
     """The objects of `schema`, or `NOTHING` if it has none that can be written so."""
     notation = _Keyed(builder, style)
-    objects = (builder.as_built(case) for case in schema.cases if isinstance(case, ObjectCase))
+    strict = [case for case in schema.cases if isinstance(case, ObjectCase)]
+    objects = [case for case in loosener.loosen(schema).cases if isinstance(case, ObjectCase)]
+    if style.raw_frame == style.frame:
+        objects = list(map(_read_alike, strict, objects))
     grammar = either(
-        with_gaps_noted(case, object_grammar(case, builder, notation), builder) for case in objects
+        with_gaps_noted(case, object_grammar(case, builder, notation), builder)
+        for case in map(builder.as_built, objects)
     )
     # A reader can't see that a network with labels may be empty.
     return repeat(grammar, max=1) if grammar.nullable else grammar
+
+
+def _read_alike(strict: ObjectCase, loose: ObjectCase) -> ObjectCase:
+    """Beside a raw string, other types keep their constraints, which decide how a text is read.
+
+    That bends no value, since the string takes whatever they don't.
+    """
+
+    def value(key: str) -> Schema:
+        cases = loose.properties[key].cases
+        if not (strings := [case for case in cases if isinstance(case, StringCase)]):
+            return loose.properties[key]
+        others = [case for case in strict.properties[key].cases if not isinstance(case, StringCase)]
+        return Schema((*strings, *others))
+
+    return loose._replace(properties={key: value(key) for key in loose.properties})
 
 
 class _Keyed:

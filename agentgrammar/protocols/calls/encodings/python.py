@@ -19,6 +19,7 @@ from agentgrammar.grammar.regular import chars, complement, pattern_automaton
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import Schema, StringCase
 from agentgrammar.grammar.schema.layout import either, layout_of, texts
+from agentgrammar.grammar.schema.loosening import Loosener
 from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.protocols.calls.encodings.codec import Codec, Decoder, escaped
 from agentgrammar.protocols.calls.encodings.keyed import KeyedDecoder, KeyedStyle, keyed_arguments
@@ -43,12 +44,14 @@ class PythonCodec(Codec):
     def decoder(self) -> Decoder:
         return KeyedDecoder(PythonDecoder().feed).read
 
-    def _builder(self, normaliser: Normaliser) -> Builder:
+    def _builder(self, normaliser: Normaliser, *, any_order: bool) -> Builder:
         layout = layout_of("flexible")
-        return LiteralBuilder(normaliser, layout, lenient=True, spelling=PythonSpelling)
+        return LiteralBuilder(
+            normaliser, layout, lenient=True, any_order=any_order, spelling=PythonSpelling
+        )
 
-    def _build(self, builder: Builder, schema: Schema) -> Grammar:
-        return keyed_arguments(schema, builder, self._style)
+    def _build(self, builder: Builder, loosener: Loosener, schema: Schema) -> Grammar:
+        return keyed_arguments(schema, loosener, builder, self._style)
 
 
 def _keywords(encoding: PythonArguments) -> KeyedStyle:

@@ -7,6 +7,7 @@ from agentgrammar.grammar.arguments.literals import LiteralBuilder
 from agentgrammar.grammar.schema.build import Builder
 from agentgrammar.grammar.schema.cases import Schema
 from agentgrammar.grammar.schema.layout import layout_of
+from agentgrammar.grammar.schema.loosening import Loosener
 from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.protocols.calls.encodings.codec import Codec, Decoder
 from agentgrammar.protocols.calls.encodings.keyed import KeyedDecoder, KeyedStyle, keyed_arguments
@@ -27,9 +28,11 @@ class XmlCodec(Codec):
     def decoder(self) -> Decoder:
         return KeyedDecoder(PythonDecoder().feed if self._python_literals else str).read
 
-    def _builder(self, normaliser: Normaliser) -> Builder:
+    def _builder(self, normaliser: Normaliser, *, any_order: bool) -> Builder:
         spelling = PythonSpelling if self._python_literals else None
-        return LiteralBuilder(normaliser, layout_of("flexible"), lenient=True, spelling=spelling)
+        return LiteralBuilder(
+            normaliser, layout_of("flexible"), lenient=True, any_order=any_order, spelling=spelling
+        )
 
-    def _build(self, builder: Builder, schema: Schema) -> Grammar:
-        return keyed_arguments(schema, builder, self._style)
+    def _build(self, builder: Builder, loosener: Loosener, schema: Schema) -> Grammar:
+        return keyed_arguments(schema, loosener, builder, self._style)
