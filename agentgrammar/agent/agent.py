@@ -19,6 +19,7 @@ from agentgrammar.agent.account import Account
 from agentgrammar.agent.approval import Approve, Approver
 from agentgrammar.agent.blocking import run_blocking
 from agentgrammar.agent.caller import CALLER, Caller
+from agentgrammar.agent.checkpoints import Checkpoint, Checkpoints
 from agentgrammar.agent.run import Instructions, Run
 from agentgrammar.agent.stream import RunStream
 from agentgrammar.agent.transcript import Transcript
@@ -99,10 +100,11 @@ class Agent(Generic[Deps, Output]):
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
         approve: Approve[Deps] | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> RunResult[Output]:
         """Run until the model answers. The arguments are those of `stream`."""
         transcript = Transcript(message_history, prompt)
-        run = self._run(transcript, deps, model, model_settings, usage_limits, approve)
+        run = self._run(transcript, deps, model, model_settings, usage_limits, approve, checkpoint)
         return await run.result()
 
     def run_sync(
@@ -115,6 +117,7 @@ class Agent(Generic[Deps, Output]):
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
         approve: Approve[Deps] | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> RunResult[Output]:
         """`run` for code that isn't async. It works in a notebook's running loop too."""
         # On this thread, where Ctrl-C can stop a download.
@@ -128,6 +131,7 @@ class Agent(Generic[Deps, Output]):
                 model_settings=model_settings,
                 usage_limits=usage_limits,
                 approve=approve,
+                checkpoint=checkpoint,
             )
         )
 
@@ -141,6 +145,7 @@ class Agent(Generic[Deps, Output]):
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
         approve: Approve[Deps] | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> RunStream[Output]:
         """The events of a run, for `async with` and `async for`. The last is `RunEnd`.
 
@@ -152,9 +157,12 @@ class Agent(Generic[Deps, Output]):
             model_settings: Override the agent's, field by field.
             usage_limits: By default, 20 turns.
             approve: Decides each call that `requires_approval`. Without it they are deferred.
+            checkpoint: Saves the messages, before each call starts and after it ends.
         """
         transcript = Transcript(message_history, prompt)
-        return RunStream(self._run(transcript, deps, model, model_settings, usage_limits, approve))
+        return RunStream(
+            self._run(transcript, deps, model, model_settings, usage_limits, approve, checkpoint)
+        )
 
     async def prepare(
         self,
@@ -214,6 +222,7 @@ class Agent(Generic[Deps, Output]):
         model_settings: ModelSettings | None = None,
         usage_limits: UsageLimits | None = None,
         approve: Approve[Deps] | None = None,
+        checkpoint: Checkpoint | None = None,
         caller: Caller | None = None,
     ) -> Run:
         if deps is None and not _allows_none(self._deps_type):
@@ -231,6 +240,7 @@ class Agent(Generic[Deps, Output]):
             policy=TurnPolicy(settings, account, self._retries),
             account=account,
             approver=caller.approver if caller else Approver(approve),
+            checkpoints=Checkpoints(checkpoint, transcript.all_messages),
             deps=deps,
             transcript=transcript,
         )

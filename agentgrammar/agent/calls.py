@@ -15,6 +15,7 @@ from opentelemetry.trace import Span
 from agentgrammar.agent import tracing
 from agentgrammar.agent.approval import Defer
 from agentgrammar.agent.caller import CALLER, Caller
+from agentgrammar.agent.checkpoints import Checkpoints
 from agentgrammar.context import RunContext
 from agentgrammar.errors import (
     AgentGrammarError,
@@ -91,11 +92,13 @@ class TurnCalls:
         tools: Mapping[str, EnabledTool],
         context: RunContext[Any],
         caller: Caller,
+        checkpoints: Checkpoints,
         run_span: Span,
     ) -> None:
         self._tools = {name: enabled.tool for name, enabled in tools.items()}
         self._context = context
         self._caller = caller
+        self._checkpoints = checkpoints
         self._run_span = run_span
         self._failure: AgentGrammarError | None = None
         self.calls: list[CallState] = []
@@ -142,11 +145,26 @@ class TurnCalls:
     async def _serve(self, call: CallState, tool: Tool, valid: ToolCall) -> None:
         context = replace(self._context, tool_call_id=valid.tool_call_id)
         try:
-            if tool.requires_approval and not await self._approved(call, valid, context):
-                return
+            if not tool.requires_approval or await self._approved(call, valid, context):
+                await self._mark_started(call)
+                await self._run(call, tool, valid, context)
+                await self._checkpoints.save()
         except AgentGrammarError as error:
             self._failure = self._failure or error
-            return
+
+    async def _mark_started(self, call: CallState) -> None:
+        call.started = True
+        call.settle("interrupted", _INTERRUPTED)
+        try:
+            await self._checkpoints.save()
+        except BaseException:
+            call.started = False
+            call.settle("interrupted", _NOT_STARTED)
+            raise
+
+    async def _run(
+        self, call: CallState, tool: Tool, valid: ToolCall, context: RunContext[Any]
+    ) -> None:
         try:
             with tracing.call_span(self._run_span, call.recorded, valid) as span:
                 CALLER.set(self._caller)
@@ -180,8 +198,6 @@ def _tool_failure(tool: Tool, error: Exception) -> AgentRunError:
 
 
 async def _execute(call: CallState, tool: Tool, args: Any, context: RunContext[Any]) -> None:
-    call.started = True
-    call.settle("interrupted", _INTERRUPTED)
     deadline = asyncio.timeout(tool.timeout)
     try:
         async with deadline:

@@ -16,6 +16,7 @@ from agentgrammar.agent.account import Account
 from agentgrammar.agent.approval import Approver
 from agentgrammar.agent.caller import Caller
 from agentgrammar.agent.calls import TurnCalls
+from agentgrammar.agent.checkpoints import Checkpoints
 from agentgrammar.agent.transcript import Transcript
 from agentgrammar.agent.turn_policy import TurnPolicy
 from agentgrammar.context import RunContext
@@ -50,6 +51,7 @@ class Run:
     policy: TurnPolicy
     account: Account
     approver: Approver
+    checkpoints: Checkpoints
     deps: Any
     transcript: Transcript
     _turns: list[TurnEnd] = field(default_factory=list)
@@ -153,19 +155,19 @@ class Run:
     def _conclude(self, turn: Turn, reply: Reply, calls: TurnCalls) -> None:
         is_idle = not (reply.answer or reply.objection or calls.calls)
         if is_idle and turn.protocol.is_plain:
-            self.policy.note_prose()
-            # A model that wasn't trained on tools guesses where it should call. Shown its guess,
-            # it would repeat it, so the turn is taken again instead.
-            if not (turn.model.template.knows_tools or turn.protocol.offer.after_results):
+            self.policy.note_prose(is_done=turn.prose_is_final)
+            if not turn.prose_is_final:  # shown its guess, the model would only repeat it
                 self.transcript.drop_turn()
                 return
         self._end_turn(calls)
         self._answer = reply.answer
         if reply.objection:
             self.transcript.add(UserMessage(f"{reply.objection}\nFix that and reply again."))
-            self.policy.note_invalid_reply(reply)
+            self.policy.note_invalid_reply(turn, reply)
         elif is_idle:
-            self.transcript.add(UserMessage(turn.protocol.nudge))
+            self.transcript.add(
+                UserMessage(turn.protocol.nudge(may_call=not turn.protocol.is_plain))
+            )
 
     def _truncated(self, reply: Reply) -> OutputTruncated:
         error = OutputTruncated(
@@ -207,10 +209,12 @@ class Run:
     def _new_calls(
         self, tools: Mapping[str, EnabledTool], context: RunContext[Any], span: Span
     ) -> TurnCalls:
-        self._calls = TurnCalls(tools, context, Caller(self.approver, self.account), span)
+        caller = Caller(self.approver, self.account)
+        self._calls = TurnCalls(tools, context, caller, self.checkpoints, span)
         return self._calls
 
     def _end_turn(self, calls: TurnCalls) -> None:
+        calls.check()  # a checkpoint may have failed after its call gave a result
         self.transcript.end_turn()
         if deferred := calls.deferred():
             raise ApprovalRequired(deferred)

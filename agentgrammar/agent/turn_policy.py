@@ -7,6 +7,7 @@ to answer. It fails only if no turn could keep both the limit and the `tool_choi
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from agentgrammar.agent.account import Account
 from agentgrammar.agent.calls import CallState
@@ -15,7 +16,7 @@ from agentgrammar.models import Model
 from agentgrammar.overruled import Overruled
 from agentgrammar.settings import DEFAULT_MAX_PARALLEL_CALLS, ModelSettings
 from agentgrammar.tools.toolbox import EnabledTool
-from agentgrammar.turns import Reply, Request
+from agentgrammar.turns import Reply, Request, Turn
 
 
 class TurnPolicy:
@@ -26,14 +27,14 @@ class TurnPolicy:
         self._retries = retries
         self._tool_failures = Counter[str]()
         self._invalid_replies = 0
-        self._wants_no_prose = False
+        self._after_prose: Literal["retake", "wrap up"] | None = None
         self._overruled: list[Overruled] = []  # those that still mark a later call or answer
         self._forces_strings = False
         self.withdrawn: list[str] = []
 
     def narrow(self, request: Request, enabled: Mapping[str, EnabledTool], model: Model) -> Request:
         """`request` with the tools and the settings that the next turn gets."""
-        prose, self._wants_no_prose = not self._wants_no_prose, False
+        after_prose, self._after_prose = self._after_prose, None
         turns_left, choice = self._account.turns_left(), self._choice
         if turns_left <= 0:
             raise self._exceeded("no turn is left for an answer")
@@ -57,7 +58,8 @@ class TurnPolicy:
                 self._settings, tool_choice=choice, max_parallel_calls=max_calls or None
             ),
             must_answer=turns_left == 1,
-            prose=prose,
+            prose=after_prose is None,
+            wrap_up=after_prose == "wrap up",
             # The last turn has no retry, so a bent string will do if the back end can mark it.
             force_strings=self._forces_strings or (turns_left == 1 and model.weighs_values),
             overruled=tuple(self._overruled),
@@ -88,7 +90,9 @@ class TurnPolicy:
             if self._tool_failures[name] > retries:
                 raise AgentRunError(f"tool {name!r} is out of retries ({retries}): {call.text}")
 
-    def note_invalid_reply(self, reply: Reply) -> None:
+    def note_invalid_reply(self, turn: Turn, reply: Reply) -> None:
+        if turn.request.wrap_up:  # the model is still done, and only its answer needs mending
+            self.note_prose(is_done=True)
         broken = [one for one in reply.overruled if one.tool_name is None and not one.forced]
         bendable = [one for one in broken if one.kind in ("string", "count")]
         if bendable and not self._forces_strings:
@@ -101,9 +105,9 @@ class TurnPolicy:
             reason = f"the answer is out of retries ({self._retries}): {reply.objection}"
             raise AgentRunError(reason)
 
-    def note_prose(self) -> None:
+    def note_prose(self, *, is_done: bool) -> None:
         """The last turn was prose with no call, where a typed answer was due."""
-        self._wants_no_prose = True
+        self._after_prose = "wrap up" if is_done else "retake"
 
     def recall(self, overruled: Sequence[Overruled]) -> None:
         """Take up what was overruled in the run that this one resumes."""

@@ -93,6 +93,7 @@ class Conversation:
             model_settings=self.settings,
             usage_limits=self.limits,
             approve=self._approve,
+            checkpoint=self._save,
         )
         try:
             async with events:
@@ -107,8 +108,11 @@ class Conversation:
         # A prompt that got no reply is dropped. If it was too long, it would fail every later run.
         if any(message.role != "user" for message in added):
             self.messages = messages
-            if self.history_file:
-                save_history(self.history_file, messages)
+            self._save(messages)
+
+    def _save(self, messages: list[Message]) -> None:
+        if self.history_file:
+            save_history(self.history_file, messages)
 
     async def _approve(self, call: ToolCall, context: RunContext[Any]) -> bool | str | Defer:
         if self.approves_all:

@@ -1,6 +1,7 @@
 """The command's files: text as any editor saves it, and a conversation kept between runs."""
 
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -48,7 +49,10 @@ def save_history(path: Path, history: Iterable[Message]) -> None:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             draft = Path(folder, target.name)
             draft.touch(mode=0o600)
-            draft.write_text(messages.to_json(history), encoding="utf-8")
+            with draft.open("w", encoding="utf-8") as file:
+                file.write(messages.to_json(history))
+                file.flush()
+                os.fsync(file.fileno())  # a call may start as soon as this returns
             draft.replace(target)
     except OSError as error:
         raise UserError(f"can't write {path}: {error.strerror}") from None

@@ -12,10 +12,10 @@ from typing import Any, Final
 
 from agentgrammar.dialects import Dialect
 from agentgrammar.errors import UserError
-from agentgrammar.grammar import Grammar
-from agentgrammar.grammar.nodes import NOTHING, Unenforced
+from agentgrammar.grammar import Grammar, one_of, sequence
+from agentgrammar.grammar.nodes import NOTHING, Labelled, Text, Unenforced
 from agentgrammar.grammar.schema.loosening import Forced
-from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Acts
+from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Act, Acts
 from agentgrammar.protocols.calls import DialectSyntax
 from agentgrammar.protocols.calls.encodings.codec import Style
 from agentgrammar.protocols.contents import AnyText, Content, Json, answer_content
@@ -28,6 +28,8 @@ from agentgrammar.protocols.reader import EventReader
 from agentgrammar.protocols.ready_made import Plain
 from agentgrammar.protocols.turn_grammar import Materials, protocol_grammar
 from agentgrammar.tools.choices import TurnChoices
+
+UNPROMPTED_THINKING: Final = "thinking"
 
 
 class CompiledProtocol:
@@ -65,7 +67,7 @@ class BoundProtocol:
         self.is_plain: Final = compiled.root is PLAIN
         self.offer = offer
         """What the request offers, without the tools if the protocol has no place for a call."""
-        if not self.is_plain and self.grammar(must_call=True) is NOTHING:
+        if not self.is_plain and self.grammar(act=CALL) is NOTHING:
             if offer.must_call:
                 raise UserError(
                     f"tool_choice forces a call, and protocol {compiled.root.model.__name__} has "
@@ -85,27 +87,42 @@ class BoundProtocol:
     def reminder(self) -> str:
         return reminder(self._answer)
 
-    @property
-    def nudge(self) -> str:
-        return nudge(self._answer, can_call=bool(self.offer.tools))
+    def nudge(self, *, may_call: bool) -> str:
+        return nudge(self._answer, can_call=may_call and bool(self.offer.tools))
+
+    def without_protocol(self) -> Grammar:
+        """What the model could write if it had no protocol: thinking, or prose and a call."""
+        syntax = self._syntax
+        thinking = syntax.thinking(Labelled(UNPROMPTED_THINKING, Text()))
+        if syntax.opened:
+            return thinking
+        unthinking = sequence(syntax.prose_and_calls("prose", 1), syntax.end())
+        return one_of(thinking, unthinking) if syntax.thinks else unthinking
 
     def grammar(
-        self,
-        in_calls: Forced = Forced.ALL,
-        in_json: Forced = Forced.ALL,
-        *,
-        must_call: bool = False,
+        self, in_calls: Forced = Forced.ALL, in_json: Forced = Forced.ALL, act: Act | None = None
     ) -> Grammar:
-        """The turn, with these constraints on the values of its calls, and of its other JSON."""
-        compiled = self._compiled
-        offer = replace(self.offer, must_call=True) if must_call else self.offer
+        """The turn, with these constraints on the values of its calls and of its other JSON.
+
+        With an `act`, it has only the turns that call, or only those that answer.
+        """
+        compiled, offer = self._compiled, self.offer
+        if act == CALL:
+            offer = replace(offer, must_call=True)
+        elif act == ANSWER:
+            offer = replace(offer, tools=(), max_calls=0, must_answer=True)
         contents = {
             part: replace(content, forced=in_json) if isinstance(content, Json) else content
             for part, content in self.contents.items()
         }
         syntax = self._syntax_forcing(in_calls)
         materials = Materials(
-            syntax, compiled.labels, contents, offer.max_calls, offer.thinking_tokens
+            syntax,
+            compiled.labels,
+            contents,
+            offer.max_calls,
+            offer.thinking_tokens,
+            needs_words=act == ANSWER,
         )
         if self.is_plain:
             return plain_grammar(materials, offer, self._answer.openers)

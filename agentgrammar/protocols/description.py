@@ -21,6 +21,7 @@ from agentgrammar.protocols.parts import (
     Section,
     Tagged,
     Thinking,
+    holds,
 )
 
 
@@ -66,15 +67,22 @@ class _Describer:
     def describe(self, part: Part) -> str:
         match part:
             case Thinking():
-                return f"your reasoning{self._thinking}{brief(part.max_tokens)}"
+                return (
+                    f"your reasoning about what to do next{self._thinking}{brief(part.max_tokens)}"
+                )
             case Prose():
                 return "text"
             case Section():
                 return self._contents[part].hint
             case Calls():
-                return f"{_count(part.min, part.max)} tool call{'s' * (part.max != 1)}"
+                calls = f"{_count(part.min, part.max)} tool call{'s' * (part.max != 1)}"
+                return f"{calls}, only if you need a tool"
             case Output():
-                return f"your final answer{brief(part.max_tokens)}"
+                is_text = isinstance(self._contents[part], AnyText)
+                answer = (
+                    "your reply to the user, in plain words" if is_text else "your final answer"
+                )
+                return answer + brief(part.max_tokens)
             case Tagged(body=Section(content=AnyText() as text)):
                 # Small models copy a description that reads like the text itself.
                 return f"your own words {_place(part)}".rstrip() + brief(text.max_tokens)
@@ -94,7 +102,10 @@ class _Describer:
     def _fields(self, group: Group) -> Iterator[str]:
         for number, (name, part) in enumerate(group.fields.items(), start=1):
             purpose = group.model.model_fields[name].description
-            yield f"{number}. {name}{f' ({purpose})' if purpose else ''}: {self.describe(part)}"
+            # A model takes the name of a part that has no tag for its tag: `<action>`.
+            is_named = holds(part, Section) or holds(part, Prose)
+            title = " ".join(filter(None, [name * is_named, purpose and f"({purpose})"]))
+            yield f"{number}. {title and f'{title}: '}{self.describe(part)}"
 
 
 def _listed(heading: str, items: Iterator[str]) -> str:

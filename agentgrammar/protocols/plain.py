@@ -2,8 +2,7 @@
 lie between calls and is the answer if there are none.
 
 Beside a typed answer, a turn may end after mere prose. Otherwise a model that set out to answer in
-prose could stop only by a call that it never meant to make. It is then taken again, with no prose.
-Shown its prose and asked for the answer instead, SmolLM2-360M repeats its guess and calls nothing.
+prose could stop only by a call that it never meant to make. The agent then asks for the answer.
 """
 
 from collections.abc import Sequence

@@ -42,6 +42,8 @@ class Materials:
     """Those of each section and of the answer, with this turn's `Choices`."""
     max_calls: int
     thinking_tokens: int | None
+    needs_words: bool = False
+    """Rules out a blank `str` answer, which tempts a model that has answered in its thinking."""
 
     def thoughts(self, part: Thinking) -> Grammar:
         budgets = (limit for limit in (part.max_tokens, self.thinking_tokens) if limit is not None)
@@ -136,6 +138,8 @@ class _Builder:
                 return self._labelled(part, Text(excludes, max_tokens=budget))
             if self._leading:
                 excludes += self._syntax.thinking_markers
+            if self._materials.needs_words and isinstance(part, Output) and budget is None:
+                return self._labelled(part, self._syntax.words(excludes))
             return self._labelled(part, self._syntax.text(excludes, max_tokens=budget))
         value = self._labelled(part, content.grammar)
         if place.enclosed:  # a pattern may match newlines itself

@@ -39,6 +39,8 @@ class Request:
     """Offers no tools, and rules out a protocol's turns that have no answer."""
     prose: bool = True
     """Whether the default protocol allows prose beside an answer that is JSON."""
+    wrap_up: bool = False
+    """Holds the model to the answer, but leaves the tools in the prompt, whose prefix is cached."""
     force_strings: bool = False
     """Has the grammar hold the answer's strings and lists to their constraints, and mark them."""
     overruled: Sequence[Overruled] = ()
@@ -53,8 +55,8 @@ class Request:
         object.__setattr__(self, "messages", checked_messages(self.messages))
         object.__setattr__(self, "tools", _checked_tools(self.tools))
         check_tool_choice(self.settings, [tool.name for tool in self.tools], "request")
-        if self.must_answer and _forces_a_call(self.settings):
-            raise UserError("must_answer rules out calls, and tool_choice forces one")
+        if (self.must_answer or self.wrap_up) and _forces_a_call(self.settings):
+            raise UserError("must_answer and wrap_up rule out calls, and tool_choice forces one")
         sources, known = (self.protocol, self.answer, self.lenient), self._compiled
         # By identity, since `int | str` equals `str | int` and yet has another schema.
         if known is None or list(map(id, sources)) != list(map(id, known.sources)):

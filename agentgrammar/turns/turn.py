@@ -7,6 +7,7 @@ import math
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Final
 
@@ -21,6 +22,7 @@ from agentgrammar.messages import AssistantMessage, Message, RecordedCall
 from agentgrammar.models import Model, Prompt, Sampling, Stop, TextChunk, TokenChunk
 from agentgrammar.models.prompts.chat import Chat
 from agentgrammar.models.sampling import ValueGrammars
+from agentgrammar.protocols.acts import ANSWER, Act
 from agentgrammar.protocols.compiled import BoundProtocol
 from agentgrammar.tools.choices import TurnChoices
 from agentgrammar.tools.spec import ToolSpec, arguments_type, spec_for_turn
@@ -84,6 +86,14 @@ class Turn:
         """What is checked only after decoding, by the tool, section or answer that it is in."""
         return self.protocol.unenforced()
 
+    @property
+    def prose_is_final(self) -> bool:
+        """Whether prose with no call means that the model is done.
+
+        One that wasn't trained on tools guesses where it should call, until it has read results.
+        """
+        return self.model.template.knows_tools or self.protocol.offer.after_results
+
     def message(self) -> AssistantMessage:
         """What the model has written so far, without a call that is still being written."""
         return self._reply.message if self._reply else self._reader.message()
@@ -128,12 +138,10 @@ class Turn:
 
         model, stop = self.model, None
         yield Usage(input_tokens=len(self.prompt.tokens))
-        required, values = self._grammars()
+        required, values, readable = self._grammars(await self._act())
         sampling = Sampling.of(self.request.settings, model.generation_config)
         max_tokens = min(sampling.max_tokens, max_tokens)
         sampling = replace(sampling, max_tokens=int(max_tokens), values=values)
-        # A server may not enforce all that it is sent, and a value that it lets pass is a retry.
-        readable = required if model.weighs_values else values.loose
         writing = Writing(self, readable, self._reader, calls_left)
         async with aclosing(model.generate(self.prompt, required, sampling)) as chunks:
             async for chunk in chunks:
@@ -156,16 +164,32 @@ class Turn:
                 yield update
         self._reply = await writing.reply()
 
-    def _grammars(self) -> tuple[Grammar, ValueGrammars]:
-        """The grammar that the model is held to, and the versions that it is weighed against."""
-        in_calls = Forced.NEAREST
-        if not self.model.weighs_values:
-            in_calls |= Forced.PARTLY_SHOWN
+    async def _act(self) -> Act | None:
+        """Whether the model is to be held to calling or to answering, beyond what is on offer."""
+        from agentgrammar.turns.intent import intended_act  # it loads the engine
+
+        model, protocol = self.model, self.protocol
+        if self.request.wrap_up:
+            return ANSWER
+        is_open = self.tools and not (protocol.is_plain or protocol.offer.must_call)
+        if not (is_open and model.weighs_values and model.vocabulary):
+            return None
+        act = await intended_act(model, self.prompt, protocol, self.grammar)
+        return None if act == ANSWER and not self.prose_is_final else act
+
+    def _grammars(self, act: Act | None) -> tuple[Grammar, ValueGrammars, Grammar]:
+        """What the model is held to, what it is weighed against, and what its output must fit."""
+        protocol, weighs = self.protocol, self.model.weighs_values
+        in_calls = Forced.NEAREST if weighs else Forced.NEAREST | Forced.PARTLY_SHOWN
         in_json = Forced.NEAREST | Forced.CLOSED_SETS
         if self.request.force_strings:
             in_json |= Forced.STRINGS_AND_COUNTS
-        loose = self.protocol.grammar(Forced.NONE, Forced.NONE)
-        return self.protocol.grammar(in_calls, in_json), ValueGrammars(self.grammar, loose)
+        required = partial(protocol.grammar, in_calls, in_json)
+        loose = partial(protocol.grammar, Forced.NONE, Forced.NONE)
+        # `act` narrows what is asked for but not what is read, so a script may still call.
+        if not weighs:  # a server may not enforce all that it is sent, and such a value is a retry
+            return required(act), ValueGrammars(self.grammar, readable := loose(None)), readable
+        return required(act), ValueGrammars(self.grammar, loose(act)), required(None)
 
 
 def _unused_ids(history: Sequence[Message]) -> Iterator[str]:

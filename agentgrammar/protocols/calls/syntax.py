@@ -97,6 +97,11 @@ class DialectSyntax:
             return Text((*banned, *calls.triggers), max_tokens=max_tokens)
         return _text_starting_otherwise(calls.triggers, banned)
 
+    def words(self, excludes: Iterable[str]) -> Grammar:
+        """As `text`, but not blank."""
+        triggers = self._dialect.calls.triggers if self._dialect.calls.with_prose else ()
+        return _words((*excludes, *self._framing(), *(() if self._channels else triggers)))
+
     def prose_and_calls(
         self,
         label: str,
@@ -169,3 +174,9 @@ def _text_starting_otherwise(openings: tuple[str, ...], banned: tuple[str, ...])
     escaped = ("".join(f"\\u{{{ord(char):x}}}" for char in text) for text in openings)
     others = complement(pattern_automaton(f"^\n*(?:{'|'.join(escaped)})", search=True))
     return chars(intersect(others, text_without(banned)) if banned else others)
+
+
+@lru_cache(maxsize=64)
+def _words(banned: tuple[str, ...]) -> Grammar:
+    some = pattern_automaton(r"\S", search=True)
+    return chars(intersect(some, text_without(banned)) if banned else some)
