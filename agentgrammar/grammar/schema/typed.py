@@ -110,6 +110,7 @@ class EnforcedSchema(DescribedSchema):
         pattern = f"{_NUMERAL}|{_NOT_FINITE}" if schema.get("allow_inf_nan") else _NUMERAL
         for form in generated.get("anyOf", [generated]):
             if form.get("type") == "string":
+                form.pop("pattern", None)  # older releases give one that rules out exponents
                 form.update(_matching(pattern))
         return generated
 
