@@ -53,10 +53,7 @@ class Code:
             builder.export_symbol(name)
         # A shared linker would keep 10 kB for every library that it ever had. This one is freed
         # with its library, which holds a reference to it.
-        target = _host()
-        with llvm.create_lljit_compiler(
-            target.machine(), use_jit_link=target.has_jitlink, suppress_errors=True
-        ) as linker:
+        with _linker() as linker:
             self._library = builder.link(linker, "library")
 
     def address(self, symbol: str) -> int:
@@ -92,6 +89,13 @@ def _compile(ir: str, target: Target, optimise: bool) -> bytes:
             builder = llvm.create_pass_builder(machine, options)
             builder.getModulePassManager().run(module, builder)
         return bytes(machine.emit_object(module))
+
+
+def _linker() -> Any:
+    target = _host()
+    return llvm.create_lljit_compiler(
+        target.machine(), use_jit_link=target.has_jitlink, suppress_errors=True
+    )
 
 
 @cache
