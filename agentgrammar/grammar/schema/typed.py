@@ -110,6 +110,7 @@ class EnforcedSchema(DescribedSchema):
         pattern = f"{_NUMERAL}|{_NOT_FINITE}" if schema.get("allow_inf_nan") else _NUMERAL
         for form in generated.get("anyOf", [generated]):
             if form.get("type") == "string":
+                form.pop("pattern", None)  # Pydantic 2.12's bars the exponents that it dumps
                 form.update(_matching(pattern))
         return generated
 
@@ -123,11 +124,10 @@ class EnforcedSchema(DescribedSchema):
         return {**super().url_schema(schema), **_format("url")}
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
-        generated = super().timedelta_schema(schema)
         config = self._config
         if config.ser_json_timedelta == "float" or config.ser_json_temporal == "seconds":
-            return {"anyOf": [{**generated, **_format("iso-duration")}, {"type": "number"}]}
-        return generated
+            return {"anyOf": [{"type": "string", **_format("iso-duration")}, {"type": "number"}]}
+        return super().timedelta_schema(schema)
 
 
 def _amendments(schema: Any, generated: JsonSchemaValue) -> JsonSchemaValue:

@@ -151,6 +151,15 @@ def composite(rng, depth):
     )
 
 
+def configured(type_, **config):
+    """In a model, since Pydantic 2.12 makes a schema without an adapter's own config."""
+
+    class Root(pydantic.RootModel[type_]):
+        model_config = ConfigDict(**config)
+
+    return TypeAdapter(Root)
+
+
 def is_valid(adapter, written):
     try:
         adapter.validate_json(written)
@@ -182,8 +191,8 @@ def test_what_pydantic_dumps_is_allowed_at_any_depth(seed):
 
 
 def test_a_timedelta_that_is_dumped_as_a_number_may_be_one():
-    adapter = TypeAdapter(timedelta, config=ConfigDict(ser_json_timedelta="float"))
-    assert allows(json_schema(adapter), adapter.dump_json(timedelta(seconds=-1.5)).decode())
+    adapter = configured(timedelta, ser_json_timedelta="float")
+    assert allows(json_schema(adapter), adapter.dump_json(adapter.validate_python(-1.5)).decode())
     assert allows(json_schema(adapter), '"-PT1.5S"')
     assert not allows(json_schema(timedelta), "-1.5")
 
@@ -246,10 +255,10 @@ def test_a_pattern_means_what_it_does_to_the_engine_that_checks_it(pattern, engi
     strings += [text(rng) for _ in range(100)]
     if engine != "rust-regex":  # whose `$` also matches before a final newline, which we leave out
         strings = [one for one in strings if not one.endswith("\n")]
-    config = ConfigDict(regex_engine=engine) if engine != "compiled" else None
+    config = {"regex_engine": engine} if engine != "compiled" else {}
     type_ = matching(pattern if config else re.compile(pattern))
-    check_pattern(TypeAdapter(type_, config=config), strings)
-    check_pattern(TypeAdapter(dict[type_, int], config=config), strings, lambda key: {key: 1})
+    check_pattern(configured(type_, **config), strings)
+    check_pattern(configured(dict[type_, int], **config), strings, lambda key: {key: 1})
 
 
 @pytest.mark.parametrize(
