@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from agentgrammar import Agent
-from agentgrammar.models import ScriptedModel
+from agentgrammar.models import Meant, ScriptedModel
 from benchmarks.accuracy import bfcl, ours, tasks, values
 from benchmarks.accuracy.alone import UNREADABLE, Alone, Question, read_calls
 from benchmarks.accuracy.bench import Bench
@@ -220,6 +220,15 @@ async def test_the_forbidden_study_reports_what_the_tool_ran_with_and_resumes(tm
     assert finding.verdict == "alone writes [7500]; not held; FIRST CALL RAN with [750]; answered"
     assert "| A first call runs with another value | 1/1" in report.tables
     assert await values.forbidden(bench(tmp_path, [], alone, rows=1)) == report
+
+
+async def test_a_real_overruling_is_seen_by_both_studies(tmp_path):
+    meant, bent, most = (written(Call("transfer", {"amount": n})) for n in (7500, 750, 2000))
+    script = [Meant(meant, forced=bent), most, "I sent 2000."]
+    [finding] = (await values.forbidden(bench(tmp_path, script, meant, rows=1))).findings
+    assert finding.verdict == "alone writes [7500]; held; a marked call ran with [2000]; answered"
+    [finding] = (await values.legal(bench(tmp_path, script, most, rows=1))).findings
+    assert finding.verdict == "HELD as overruled, though right alone"
 
 
 async def test_a_run_that_fails_keeps_its_calls_and_has_no_answer():
