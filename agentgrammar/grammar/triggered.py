@@ -11,8 +11,8 @@ from itertools import chain
 from agentgrammar.grammar.builders import one_of, repeat, sequence
 from agentgrammar.grammar.nodes import NOTHING, AnyToken, Dispatch, Grammar, Marker, Tag, Text
 from agentgrammar.grammar.regular import chars
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.free_text import text_without
+from agentgrammar.grammar.regular.fuel import Fuel
 
 
 def text_dispatch(
@@ -21,7 +21,7 @@ def text_dispatch(
     excludes: Iterable[str],
     *,
     loop: bool,
-    budget: Budget | None = None,
+    fuel: Fuel | None = None,
 ) -> Grammar:
     """Free text in which a trigger commits to one of its tags. Unless `loop`, that ends it."""
     triggers = tuple(sorted(set(triggers)))
@@ -29,7 +29,7 @@ def text_dispatch(
     merged = _one_for_each_begin(tags)
     if loop and merged:
         return Dispatch(merged, triggers, Text(excludes))
-    ending_in_tags = _up_to_a_tag(merged, triggers, excludes, budget or Budget())
+    ending_in_tags = _up_to_a_tag(merged, triggers, excludes, fuel or Fuel())
     return one_of(Text(excludes + triggers), *ending_in_tags)
 
 
@@ -53,15 +53,15 @@ def _one_for_each_begin(tags: Iterable[Tag]) -> tuple[Tag, ...]:
 
 
 def _up_to_a_tag(
-    all_tags: tuple[Tag, ...], triggers: tuple[str, ...], excludes: tuple[str, ...], budget: Budget
+    all_tags: tuple[Tag, ...], triggers: tuple[str, ...], excludes: tuple[str, ...], fuel: Fuel
 ) -> list[Grammar]:
     """The leftmost trigger wins, so the text can't end in the start of one that its tag completes.
 
     Triggers seldom overlap like that, and all those that don't share one stretch of text.
     """
     known, lengths = set(triggers), sorted(set(map(len, triggers)))
-    budget.spend(sum(len(trigger) * (8 + len(trigger) // 16) for trigger in triggers))
-    budget.spend(len(all_tags) * len(lengths))
+    fuel.spend(sum(len(trigger) * (8 + len(trigger) // 16) for trigger in triggers))
+    fuel.spend(len(all_tags) * len(lengths))
     by_trigger: dict[str, list[Tag]] = defaultdict(list)
     for tag in all_tags:
         shortest = next(tag.begin[:end] for end in lengths if tag.begin[:end] in known)
@@ -73,11 +73,11 @@ def _up_to_a_tag(
     by_endings: dict[frozenset[str], list[Tag]] = defaultdict(list)
     for trigger, tags in by_trigger.items():
         starts = [starts_by_rest.get(trigger[: cut + 1], ()) for cut in range(len(trigger))]
-        budget.spend(sum(map(len, starts)))
+        fuel.spend(sum(map(len, starts)))
         by_endings[frozenset(chain(*starts))] += tags
     banned = excludes + triggers
 
     def text_before(endings: frozenset[str]) -> Grammar:
-        return chars(text_without(banned, endings, budget)) if endings else Text(banned)
+        return chars(text_without(banned, endings, fuel)) if endings else Text(banned)
 
     return [sequence(text_before(endings), one_of(*tags)) for endings, tags in by_endings.items()]

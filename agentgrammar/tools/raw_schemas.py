@@ -10,7 +10,7 @@ from typing import Any
 
 import pydantic_core
 
-from agentgrammar.errors import ModelRetry, UserError
+from agentgrammar.errors import LimitError, ModelRetry, UserError
 from agentgrammar.grammar import json_schema
 from agentgrammar.grammar.schema.limits import too_deep
 from agentgrammar.tools.json_type import JsonType
@@ -29,7 +29,10 @@ class RawJson(JsonType):
         if lenient and (gaps := self.grammar.unenforced):
             from agentgrammar.tools.schema_check import SchemaCheck  # slow to import
 
-            self._check = SchemaCheck(self.schema, gaps)
+            try:
+                self._check = SchemaCheck(self.schema, gaps)
+            except RecursionError:  # `jsonschema` takes many frames for each level
+                raise LimitError("the schema nests too deeply to be checked") from None
 
     def validate(self, text: str) -> Any:
         try:

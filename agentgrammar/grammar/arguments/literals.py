@@ -35,7 +35,7 @@ class Spelling(ABC):
         return self._builder.value(schema)
 
     def other_key(self, language: Automaton, declared: list[str], lengths: StringCase) -> Grammar:
-        with self._builder.budget.metered():
+        with self._builder.fuel.metered():
             return self._any_key(intersect(language, complement(from_strings(declared))), lengths)
 
     @abstractmethod

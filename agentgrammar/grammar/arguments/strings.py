@@ -52,7 +52,7 @@ def raw_string(case: StringCase, builder: Builder, writable: Automaton | None) -
         if _stands_as_it_is(text, case, builder, writable):
             return text
         language, lengths = _counted_language(text, case, builder)
-        with builder.budget.metered():
+        with builder.fuel.metered():
             return chars(intersect(language, writable), "text", lengths.min, lengths.max)
     except LimitError as error:
         if not (patterns := (*case.matched, *case.unmatched)):
@@ -72,7 +72,7 @@ def python_string(case: StringCase, builder: Builder) -> Grammar:
         if _stands_as_it_is(text, case, builder, _needing_no_escape()):
             return either([as_json, sequence("'", text, "'")])
         language, lengths = _counted_language(text, case, builder)
-        with builder.budget.metered():
+        with builder.fuel.metered():
             return either([as_json, single_quoted(language, lengths)])
     except LimitError:
         return as_json
@@ -89,7 +89,7 @@ def _stands_as_it_is(
     """Whether a pattern allows only `writable` texts anyway, so its counts needn't be unrolled."""
     if _is_one_automaton(text) or not (pattern := _sole_pattern(case)):
         return False
-    with builder.budget.metered():
+    with builder.fuel.metered():
         return not intersect(pattern_outline(pattern, search=True), complement(writable))
 
 
@@ -100,7 +100,7 @@ def _counted_language(
     if _is_one_automaton(text):
         return text.automaton, StringCase(text.min, text.max)
     if pattern := _sole_pattern(case):
-        with builder.budget.metered():
+        with builder.fuel.metered():
             return pattern_automaton(pattern, search=True), case
     return builder.strings.language(case), case
 

@@ -11,7 +11,7 @@ from agentgrammar.grammar.gbnf.lexer import Source
 from agentgrammar.grammar.gbnf.linking import link
 from agentgrammar.grammar.gbnf.parser import parse
 from agentgrammar.grammar.nodes import NOTHING, Grammar
-from agentgrammar.grammar.regular.budget import Budget
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.memo import memoised
 
 __all__ = ["ebnf"]
@@ -21,7 +21,7 @@ MAX_EBNF_WORK: Final = 4_000_000
 """The steps for one grammar, each about a quarter microsecond. A short rule takes 700."""
 
 
-class _GrammarBudget(Budget):
+class _GrammarFuel(Fuel):
     __slots__ = ()
 
     def exceeded(self) -> LimitError:
@@ -40,9 +40,9 @@ def ebnf(text: str) -> Grammar:
 @memoised
 def _compiled(text: str) -> Grammar:
     source = Source(text)
-    budget = _GrammarBudget(MAX_EBNF_WORK)
-    rules = parse(source, budget)
-    grammar = link([rule.body for rule in rules], budget)
+    fuel = _GrammarFuel(MAX_EBNF_WORK)
+    rules = parse(source, fuel)
+    grammar = link([rule.body for rule in rules], fuel)
     if grammar is NOTHING:
         raise source.error(
             "'root' matches no text: each of its alternatives recurs without end, or needs a "

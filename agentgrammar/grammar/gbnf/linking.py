@@ -10,7 +10,6 @@ from typing import Final
 
 from agentgrammar.grammar.cycles import components
 from agentgrammar.grammar.nodes import NOTHING, Grammar
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import (
     EMBEDS,
     NEVER,
@@ -26,6 +25,7 @@ from agentgrammar.grammar.regular.expressions import (
     either,
     loop,
 )
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.fusion import Fusion
 from agentgrammar.grammar.rules import reference, tie
 
@@ -55,7 +55,7 @@ class Macro(Embedded):
         self.uses: Final = uses
 
 
-def link(bodies: list[Expression], budget: Budget) -> Grammar:
+def link(bodies: list[Expression], fuel: Fuel) -> Grammar:
     """The grammar of the first rule."""
     inliner = _Inliner()
     linked: dict[int, Expression] = {}
@@ -63,7 +63,7 @@ def link(bodies: list[Expression], budget: Budget) -> Grammar:
         for index in members:
             linked[index] = inliner.define(index, bodies[index])
 
-    fusion = Fusion("text", budget)
+    fusion = Fusion("text", fuel)
     grammars: list[Grammar] = [NOTHING] * len(bodies)
     reached, seen = [0], {0}
     for index in reached:

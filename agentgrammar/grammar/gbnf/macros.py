@@ -8,8 +8,8 @@ from agentgrammar.grammar.checks import checked_markers
 from agentgrammar.grammar.gbnf.linking import Macro, Use
 from agentgrammar.grammar.nodes import NOTHING, AnyToken, Tag, Token
 from agentgrammar.grammar.regular.anchors import whole_text
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import ASSERTS, NEVER, Embedded, Expression, Machine
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.subsets import automaton_of
 from agentgrammar.grammar.regular.syntax import parse
 from agentgrammar.grammar.triggered import text_dispatch, token_dispatch
@@ -20,18 +20,16 @@ _Trigger = TypeVar("_Trigger", str, int)
 MACROS: Final = ("TagDispatch", "TokenTagDispatch", "Token", "ExcludeToken", "Regex")
 
 
-def expand(
-    name: str, arguments: list[Value], options: dict[str, Value], budget: Budget
-) -> Expression:
+def expand(name: str, arguments: list[Value], options: dict[str, Value], fuel: Fuel) -> Expression:
     known = {"excludes", "loop_after_dispatch"} if name.endswith("Dispatch") else set()
     if unknown := options.keys() - known:
         raise GrammarError(f"the option {min(unknown)!r} is not supported")
     match name, arguments:
         case "Regex", [str(pattern)]:
-            expression = whole_text(parse(pattern, budget), search=False)
+            expression = whole_text(parse(pattern, fuel), search=False)
             if not expression.holds & ASSERTS:
                 return expression
-            automaton = automaton_of(expression, budget)
+            automaton = automaton_of(expression, fuel)
             return Machine(automaton) if automaton else NEVER
         case "Regex", _:
             raise GrammarError("expected one pattern, as a literal")
@@ -51,7 +49,7 @@ def expand(
         triggers = checked_markers([trigger for trigger, _ in pairs], "the list of triggers")
         tags = [Tag(trigger, use.grammar, "") for trigger, use in pairs]
         banned = checked_markers(_list_of(str, excludes), "excludes")
-        dispatch = text_dispatch(tags, triggers, banned, loop=loop, budget=budget)
+        dispatch = text_dispatch(tags, triggers, banned, loop=loop, fuel=fuel)
         return Macro(dispatch, [use for _, use in pairs])
     id_pairs = _pairs(int, arguments)
     calls = one_of(NOTHING, *(sequence(Token(token), use.grammar) for token, use in id_pairs))

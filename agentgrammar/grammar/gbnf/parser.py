@@ -12,7 +12,6 @@ from agentgrammar.grammar.gbnf.lexer import Lexeme, Source
 from agentgrammar.grammar.gbnf.linking import Use
 from agentgrammar.grammar.gbnf.macros import MACROS, Value, expand
 from agentgrammar.grammar.nodes import AnyToken, Token
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import (
     ANY_CHAR,
     Embedded,
@@ -23,6 +22,7 @@ from agentgrammar.grammar.regular.expressions import (
     loop,
     word,
 )
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.syntax import (
     MAX_GROUP_DEPTH,
     SIMPLE_COUNTS,
@@ -43,19 +43,19 @@ class Definition(NamedTuple):
     offset: int
 
 
-def parse(source: Source, budget: Budget) -> list[Definition]:
-    return _Parser(source, budget).rules()
+def parse(source: Source, fuel: Fuel) -> list[Definition]:
+    return _Parser(source, fuel).rules()
 
 
 class _Parser:
-    def __init__(self, source: Source, budget: Budget) -> None:
+    def __init__(self, source: Source, fuel: Fuel) -> None:
         self._source = source
         self._lexemes = source.lexemes()
         self._next = next(self._lexemes)
         self._uses = {"root": Use(0)}
         self._first_mentions: dict[str, int] = {}
         self._depth = 0
-        self._budget = budget
+        self._fuel = fuel
 
     def rules(self) -> list[Definition]:
         defined: dict[str, Definition] = {}
@@ -101,7 +101,7 @@ class _Parser:
             case "literal":
                 return word(self._source.literal(lexeme))
             case "class":
-                self._budget.spend(8 * len(lexeme.text))
+                self._fuel.spend(8 * len(lexeme.text))
                 return any_of(self._source.character_class(lexeme))
             case ".":
                 return ANY_CHAR
@@ -149,7 +149,7 @@ class _Parser:
     def _macro(self, name: Lexeme) -> Expression:
         arguments, options = self._arguments(self._take())
         try:
-            expression = expand(name.text, arguments, options, self._budget)
+            expression = expand(name.text, arguments, options, self._fuel)
         except LimitError:
             raise
         except GrammarError as error:
@@ -201,7 +201,7 @@ class _Parser:
 
     def _take(self) -> Lexeme:
         taken = self._next
-        self._budget.spend(_COSTS.get(taken.kind, _USUAL_COST))
+        self._fuel.spend(_COSTS.get(taken.kind, _USUAL_COST))
         self._next = next(self._lexemes, taken)
         return taken
 

@@ -7,8 +7,8 @@ from operator import and_, gt, itemgetter, or_
 from typing import Final
 
 from agentgrammar.grammar.automaton import SCALAR_VALUES, Automaton
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.charsets import charset
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.regular.tables import Alphabet, Row, State, explore, minimal
 
@@ -39,18 +39,18 @@ def determinize(
 
     `step(state)` gives `(first, last, next_state)` for ranges of code points that don't overlap.
     """
-    budget = Budget()
+    fuel = Fuel()
 
     def moves(state: State) -> Iterator[tuple[tuple[int, int], State]]:
         for first, last, target in step(state):
             yield (first, last), target
 
-    states, rows = explore(start, moves, budget)
+    states, rows = explore(start, moves, fuel)
     sets = {span: charset([span]) for span in {span for row in rows for span, _ in row}}
     alphabet = Alphabet(span for members in sets.values() for span in members)
     labels = {key: sum(alphabet.label(*span) for span in members) for key, members in sets.items()}
     table = [[(labels[span], target) for span, target in row if labels[span]] for row in rows]
-    return minimal(table, [is_accepting(state) for state in states], alphabet, budget)
+    return minimal(table, [is_accepting(state) for state in states], alphabet, fuel)
 
 
 def from_strings(strings: Iterable[str]) -> Automaton | None:
@@ -104,14 +104,14 @@ def alphabet_of(*automata: Automaton) -> Alphabet:
 
 @memoised
 def _product(a: Automaton, b: Automaton, keep: Callable[[int, int], int]) -> Automaton | None:
-    return product(a, b, keep, Budget())
+    return product(a, b, keep, Fuel())
 
 
 def product(
-    a: Automaton, b: Automaton, keep: Callable[[int, int], int], budget: Budget
+    a: Automaton, b: Automaton, keep: Callable[[int, int], int], fuel: Fuel
 ) -> Automaton | None:
     """Runs both at once. `keep` says from each one's verdict, 0 or 1, whether to accept."""
-    budget.spend(4 * sum(map(len, a.edges + b.edges)))
+    fuel.spend(4 * sum(map(len, a.edges + b.edges)))
     alphabet = alphabet_of(a, b)
     everything = (1 << alphabet.width) - 1
     a_rows, b_rows = table_of(a, alphabet), table_of(b, alphabet)
@@ -123,7 +123,7 @@ def product(
 
     def step(pair: tuple[int, int]) -> list[tuple[int, tuple[int, int]]]:
         a_row, b_row = a_rows[pair[0]], b_rows[pair[1]]
-        budget.spend(len(a_row) * len(b_row) // 2)
+        fuel.spend(len(a_row) * len(b_row) // 2)
         return [
             (shared, (a_target, b_target))
             for a_label, a_target in a_row
@@ -131,7 +131,7 @@ def product(
             if (shared := a_label & b_label) and not a_target == b_target == _DEAD
         ]
 
-    pairs, rows = explore((0, 0), step, budget)
+    pairs, rows = explore((0, 0), step, fuel)
     a_accepts, b_accepts = (*a.accepting, False), (*b.accepting, False)
     accepting = [bool(keep(a_accepts[x], b_accepts[y])) for x, y in pairs]
-    return minimal(rows, accepting, alphabet, budget)
+    return minimal(rows, accepting, alphabet, fuel)

@@ -29,7 +29,7 @@ class Lookaround:
 
     def __init__(self, positions: Positions) -> None:
         self._positions = positions
-        self._spend = positions.budget.spend
+        self._spend = positions.fuel.spend
         mentions: dict[Assertion, int] = defaultdict(int)
         for position, assertion in positions.assertions.items():
             mentions[assertion] |= 1 << position
@@ -40,7 +40,7 @@ class Lookaround:
         for position, label in enumerate(positions.labels):
             readers[label] |= 1 << position
         # Each label that no position tells apart, with the positions that read it.
-        self._letters = disjoint(readers.items(), positions.budget)
+        self._letters = disjoint(readers.items(), positions.fuel)
         self._advanced: dict[tuple[Threads, int, int], Threads] = {}
 
     def start(self) -> Place:

@@ -6,7 +6,6 @@ import unicodedata
 from typing import Final
 
 from agentgrammar.errors import GrammarError
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.charsets import (
     Charset,
     Range,
@@ -17,6 +16,7 @@ from agentgrammar.grammar.regular.charsets import (
     unicode_property,
 )
 from agentgrammar.grammar.regular.flavours import SHORTHANDS, shorthand, split_flavour
+from agentgrammar.grammar.regular.fuel import Fuel
 
 _CONTROLS: Final = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 _POSIX_CLASSES: Final = {
@@ -56,9 +56,9 @@ _FOLDING_COST: Final = 3_000  # the characters that have cases
 class CharacterReader:
     """A cursor in a pattern, which reads whatever stands for one character."""
 
-    def __init__(self, pattern: str, budget: Budget) -> None:
+    def __init__(self, pattern: str, fuel: Fuel) -> None:
         self.flavour, self.pattern = split_flavour(pattern)
-        self.budget: Final = budget
+        self.fuel: Final = fuel
         self.at = 0
         self.flags: frozenset[str] = frozenset()
         self._properties: set[str] = set()
@@ -88,7 +88,7 @@ class CharacterReader:
         """The set of `ranges`, in any case if the `i` flag is on."""
         if "i" not in self.flags:
             return charset(ranges)
-        self.budget.spend(sum(min(last - first + 4, _FOLDING_COST) for first, last in ranges))
+        self.fuel.spend(sum(min(last - first + 4, _FOLDING_COST) for first, last in ranges))
         others = other_cases(ranges)
         if "a" in self.flags:
             ascii_ranges = [(first, min(last, 0x7F)) for first, last in ranges]
@@ -104,7 +104,7 @@ class CharacterReader:
         if plain := self.take(_PLAIN_CLASS):
             ranges = [(ord(first), ord(last or first)) for first, last in _RANGE.findall(plain[1])]
             if all(first <= last for first, last in ranges):
-                self.budget.spend(5 * len(ranges))
+                self.fuel.spend(5 * len(ranges))
                 return negate(self.cased(ranges)) if negated else self.cased(ranges)
             self.at = plain.start()
         return self._any_class(start, negated)
@@ -132,7 +132,7 @@ class CharacterReader:
                 else:
                     ranges.append((first, last))
         self.at += 1
-        self.budget.spend(5 * len(ranges))
+        self.fuel.spend(5 * len(ranges))
         members = self.cased(ranges)
         if sets:
             members = charset([*members, *sets])
@@ -159,7 +159,7 @@ class CharacterReader:
         if char in SHORTHANDS:
             self.at += 1
             members = self.shorthand(char)
-            self.budget.spend(len(members))
+            self.fuel.spend(len(members))
             return members
         if char in _CONTROLS:
             self.at += 1
@@ -202,11 +202,11 @@ class CharacterReader:
         name = found[2] or found[4]
         if name not in self._properties:
             self._properties.add(name)
-            self.budget.spend(_PROPERTY_COST)
+            self.fuel.spend(_PROPERTY_COST)
         members = unicode_property(name)
         if members is None:
             raise self.error(f"{name!r} is not a Unicode property", start)
-        self.budget.spend(4 * len(members))
+        self.fuel.spend(4 * len(members))
         if "i" in self.flags:
             members = self.cased(list(members))
         return negate(members) if (found[1] == "P") != bool(found[3]) else members

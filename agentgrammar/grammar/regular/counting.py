@@ -9,8 +9,8 @@ count is the weight so far, and those that are one ahead.
 from collections.abc import Iterator
 
 from agentgrammar.grammar.automaton import Automaton
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import Expression
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.positions import FINISH, Positions
 from agentgrammar.grammar.regular.tables import explore, members, minimal
 
@@ -19,12 +19,12 @@ class _Ambiguous(Exception):
     """The weights of one deterministic automaton can't give the count."""
 
 
-def tallying(expression: Expression, budget: Budget, *, exact: bool) -> Automaton | None:
+def tallying(expression: Expression, fuel: Fuel, *, exact: bool) -> Automaton | None:
     """The automaton that weighs a text by the `Tallied` parts it passes, or `None` if none can.
 
     Unless `exact`, a text that can be read in several ways weighs the least of their counts.
     """
-    positions = Positions(expression, budget)
+    positions = Positions(expression, fuel)
     shift = len(positions.follow)
 
     def settle(level: int, ahead: int) -> tuple[int, int]:
@@ -50,10 +50,10 @@ def tallying(expression: Expression, budget: Budget, *, exact: bool) -> Automato
                 yield label, settle(ahead, 0)
 
     try:
-        states, rows = explore(settle(positions.start, 0), step, budget)
+        states, rows = explore(settle(positions.start, 0), step, fuel)
     except _Ambiguous:
         return None
-    return minimal(rows, [bool(level & FINISH) for level, _ in states], positions.alphabet, budget)
+    return minimal(rows, [bool(level & FINISH) for level, _ in states], positions.alphabet, fuel)
 
 
 def _after_tallies(positions: Positions, state: int) -> int:

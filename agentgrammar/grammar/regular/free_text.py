@@ -6,8 +6,8 @@ from typing import Final
 from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.nodes import Chars, Grammar
 from agentgrammar.grammar.regular.algebra import complement, intersect
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import ANYTHING, concat, either, word
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.lengths import chars
 from agentgrammar.grammar.regular.patterns import (
     pattern_automaton,
@@ -36,13 +36,13 @@ class FreeText(Grammar):
 
 
 def text_without(
-    strings: Iterable[str], endings: Iterable[str] = (), budget: Budget | None = None
+    strings: Iterable[str], endings: Iterable[str] = (), fuel: Fuel | None = None
 ) -> Automaton | None:
     """The texts that hold none of `strings` and end in none of `endings`."""
     holds_one = concat([either(map(word, strings)), ANYTHING])
     ends_in_one = either(map(word, endings))
     unwanted = concat([ANYTHING, either([holds_one, ends_in_one])])
-    return complement(automaton_of(unwanted, budget or Budget()))
+    return complement(automaton_of(unwanted, fuel or Fuel()))
 
 
 def matching_text(pattern: str, end: str, least: int, most: int | None) -> Grammar:
@@ -63,13 +63,13 @@ def matching_text(pattern: str, end: str, least: int, most: int | None) -> Gramm
 
 def limited_text(excludes: Iterable[str], max_chars: int, max_tokens: int) -> Grammar:
     """Free text under both limits. The engine keeps one count, so the characters become states."""
-    budget = Budget()
-    unlimited = text_without(excludes, budget=budget)
+    fuel = Fuel()
+    unlimited = text_without(excludes, fuel=fuel)
     assert unlimited is not None  # it has the empty text
     places, numbers, edges = [(0, 0)], {(0, 0): 0}, []
     for state, length in places:
         onward = unlimited.edges[state] if length < max_chars else ()
-        budget.spend(_STATE_COST + _EDGE_COST * len(onward))
+        fuel.spend(_STATE_COST + _EDGE_COST * len(onward))
         for _, _, target, _ in onward:
             if numbers.setdefault((target, length + 1), len(places)) == len(places):
                 places.append((target, length + 1))

@@ -29,7 +29,6 @@ from agentgrammar.grammar.nodes import (
     Sequence,
 )
 from agentgrammar.grammar.regular.anchors import parts_of
-from agentgrammar.grammar.regular.budget import MAX_AUTOMATON_WORK, Budget
 from agentgrammar.grammar.regular.charsets import Charset
 from agentgrammar.grammar.regular.counting import tallying
 from agentgrammar.grammar.regular.expressions import (
@@ -49,6 +48,7 @@ from agentgrammar.grammar.regular.expressions import (
     either,
     loop,
 )
+from agentgrammar.grammar.regular.fuel import MAX_AUTOMATON_WORK, Fuel
 from agentgrammar.grammar.regular.lengths import chars, weighed
 from agentgrammar.grammar.regular.subsets import automaton_of
 
@@ -61,18 +61,18 @@ _UNFUSED: Final = EMBEDS | LARGE_COUNT
 
 
 class Fusion:
-    """Builds grammars from expressions that hold no assertions, out of one budget."""
+    """Builds grammars from expressions that hold no assertions, from one supply of fuel."""
 
-    def __init__(self, encoding: Encoding, budget: Budget) -> None:
+    def __init__(self, encoding: Encoding, fuel: Fuel) -> None:
         self._encoding: Encoding = encoding
-        self._budget = budget
+        self._fuel = fuel
         # Attempts have steps of their own, so that when those are gone the cuts can still be made.
         self._for_attempts = MAX_AUTOMATON_WORK // 2
         self._done: dict[Expression, Grammar] = {}
 
     def grammar(self, node: Expression) -> Grammar:
         if node not in self._done:
-            self._budget.spend(_NODE_COST)
+            self._fuel.spend(_NODE_COST)
             self._done[node] = self.leaf(node) or self._cut(node)
         return self._done[node]
 
@@ -103,12 +103,12 @@ class Fusion:
 
     def unrolled(self, node: Expression) -> Grammar | None:
         """`node` as one leaf with no count, unless its automaton is large."""
-        automaton = self._attempt(lambda budget: automaton_of(node, budget))
+        automaton = self._attempt(lambda fuel: automaton_of(node, fuel))
         return chars(automaton, self._encoding) if automaton else None
 
     def _run(self, members: Charset, low: int, high: int | None) -> Grammar:
         """A repeated class, the commonest leaf, whose automaton is known without a search."""
-        self._budget.spend(4 * len(members))
+        self._fuel.spend(4 * len(members))
         target = 1 if low or high == 1 else 0
         onward = [(first, last, target, 1) for first, last in members]
         if high == 1:
@@ -118,9 +118,9 @@ class Fusion:
         automaton = Automaton([onward, onward], [False, True])
         return Chars(automaton, self._encoding, low if low > 1 else 0, high)
 
-    def _attempt(self, build: Callable[[Budget], Automaton | None]) -> Automaton | None:
+    def _attempt(self, build: Callable[[Fuel], Automaton | None]) -> Automaton | None:
         allowance = min(_ATTEMPT, self._for_attempts)
-        trial = Budget(allowance, self._budget.ranges)
+        trial = Fuel(allowance, self._fuel.ranges)
         try:
             return build(trial)
         except LimitError:
@@ -136,7 +136,7 @@ class Fusion:
             return None
         if by_length := count_as_length(parts, at):
             relaxed, low, high = by_length
-            automaton = self._attempt(lambda budget: automaton_of(relaxed, budget))
+            automaton = self._attempt(lambda fuel: automaton_of(relaxed, fuel))
             bound = None if high == inf else int(high)
             return weighed(automaton, self._encoding, low, bound) if automaton else None
         for body, low, bound in _tallied_forms(counted):
@@ -160,7 +160,7 @@ class Fusion:
                 half = len(node.parts) // 2
                 halves = (node.parts[:half], node.parts[half:])
                 return _sequence([self.grammar(concat(parts)) for parts in halves])
-        return chars(automaton_of(node, self._budget), self._encoding)
+        return chars(automaton_of(node, self._fuel), self._encoding)
 
     def _segments(self, parts: list[Expression]) -> Iterator[Grammar]:
         """Cuts around what can't be fused. A large loop takes in its neighbours if it can."""

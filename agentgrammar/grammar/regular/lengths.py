@@ -7,7 +7,7 @@ from agentgrammar.grammar.automaton import Automaton
 from agentgrammar.grammar.checks import MAX_COUNT, check_bounds
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Chars, Encoding, Grammar
 from agentgrammar.grammar.regular.algebra import alphabet_of, table_of
-from agentgrammar.grammar.regular.budget import Budget, check_states
+from agentgrammar.grammar.regular.fuel import Fuel, check_states
 from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.regular.tables import explore, minimal
 
@@ -93,7 +93,7 @@ def _heaviest(incoming: list[set[tuple[int, int]]]) -> float:
 def _at_least(automaton: Automaton, length: int) -> Automaton | None:
     """Unrolls a lower bound: each state also counts the characters that are still owed."""
     check_states(length)
-    budget = Budget()
+    fuel = Fuel()
     alphabet = alphabet_of(automaton)
     table = table_of(automaton, alphabet)
 
@@ -101,6 +101,6 @@ def _at_least(automaton: Automaton, length: int) -> Automaton | None:
         state, owed = place
         return [(label, (target, owed and owed - 1)) for label, target in table[state]]
 
-    places, rows = explore((0, length), step, budget)
+    places, rows = explore((0, length), step, fuel)
     accepting = [automaton.accepting[state] and not owed for state, owed in places]
-    return minimal(rows, accepting, alphabet, budget)
+    return minimal(rows, accepting, alphabet, fuel)

@@ -11,7 +11,6 @@ from agentgrammar.grammar.regular.anchors import (
     split_before_assertions,
     whole_text,
 )
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import (
     ANYTHING,
     ASSERTS,
@@ -25,6 +24,7 @@ from agentgrammar.grammar.regular.expressions import (
     either,
     loop,
 )
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.fusion import Fusion, count_as_length
 from agentgrammar.grammar.regular.lengths import chars
 from agentgrammar.grammar.regular.memo import memoised
@@ -45,15 +45,15 @@ def regex(pattern: str) -> Grammar:
 @memoised
 def pattern_automaton(pattern: str, *, search: bool) -> Automaton | None:
     """The texts that `pattern` matches: as a whole, or anywhere in them if `search`."""
-    budget = Budget()
-    return automaton_of(whole_text(parse(pattern, budget), search=search), budget)
+    fuel = Fuel()
+    return automaton_of(whole_text(parse(pattern, fuel), search=search), fuel)
 
 
 @memoised
 def pattern_outline(pattern: str, *, search: bool) -> Automaton | None:
     """A superset of `pattern_automaton` that ignores large counts, so it stays small."""
-    budget = Budget()
-    return automaton_of(_uncounted(whole_text(parse(pattern, budget), search=search)), budget)
+    fuel = Fuel()
+    return automaton_of(_uncounted(whole_text(parse(pattern, fuel), search=search)), fuel)
 
 
 @memoised
@@ -66,20 +66,20 @@ def pattern_grammar(
     max_length: int | None = None,
 ) -> Grammar:
     """As `pattern_automaton`, within bounds on the length, and with large counts kept as counts."""
-    budget = Budget()
-    expression = whole_text(parse(pattern, budget), search=search)
+    fuel = Fuel()
+    expression = whole_text(parse(pattern, fuel), search=search)
     low, high = min_length, inf if max_length is None else max_length
     if expression.holds & ASSERTS:
         expression, least, most = hoist_length_checks(expression)
         low, high = max(low, least), min(high, most)
     if low <= expression.shortest and expression.longest <= high:
         if not expression.holds & ASSERTS:
-            return _fused(expression, encoding, budget)
+            return _fused(expression, encoding, fuel)
         # The counts ahead of the assertions, as in a URL's `{1,256}...\b`, need not be unrolled.
         head, tail = split_before_assertions(expression)
         if head.holds & LARGE_COUNT:
-            ending = automaton_of(tail, budget)
-            return _fused(concat([head, Machine(ending)]), encoding, budget) if ending else NOTHING
+            ending = automaton_of(tail, fuel)
+            return _fused(concat([head, Machine(ending)]), encoding, fuel) if ending else NOTHING
 
     # One automaton has to see the whole text, and its weight has to be the length.
     parts = parts_of(expression)
@@ -87,12 +87,12 @@ def pattern_grammar(
     if by_length := count_as_length(parts, widest):
         expression, least, most = by_length
         low, high = max(low, least), min(high, most)
-    automaton = automaton_of(_within(expression, high), budget)
+    automaton = automaton_of(_within(expression, high), fuel)
     return chars(automaton, encoding, low, None if high == inf else int(high))
 
 
-def _fused(expression: Expression, encoding: Encoding, budget: Budget) -> Grammar:
-    fusion = Fusion(encoding, budget)
+def _fused(expression: Expression, encoding: Encoding, fuel: Fuel) -> Grammar:
+    fusion = Fusion(encoding, fuel)
     # After a leading `.*` a count may start anywhere, and the parser would follow every start.
     searches = expression.holds & LARGE_COUNT and parts_of(expression)[0] is ANYTHING
     return (searches and fusion.unrolled(expression)) or fusion.grammar(expression)

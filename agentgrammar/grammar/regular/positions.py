@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from typing import Final
 
 from agentgrammar.grammar.automaton import Automaton
-from agentgrammar.grammar.regular.budget import Budget, check_states
 from agentgrammar.grammar.regular.charsets import ANY, Charset
 from agentgrammar.grammar.regular.expressions import (
     ASSERTS,
@@ -24,6 +23,7 @@ from agentgrammar.grammar.regular.expressions import (
     Tallied,
     Word,
 )
+from agentgrammar.grammar.regular.fuel import Fuel, check_states
 from agentgrammar.grammar.regular.tables import Alphabet, Row, members
 
 FINISH: Final = 1
@@ -33,10 +33,10 @@ _LADDER_RUNGS: Final = 4  # fewer copies can't multiply the states by much
 
 
 class Positions:
-    def __init__(self, expression: Expression, budget: Budget) -> None:
+    def __init__(self, expression: Expression, fuel: Fuel) -> None:
         check_states(expression.size)
-        budget.spend(8 * expression.size)
-        self.budget: Final = budget
+        fuel.spend(8 * expression.size)
+        self.fuel: Final = fuel
         self.follow: Final = [0]
         """What may come after each position."""
         self.assertions: Final[dict[int, Assertion]] = {}
@@ -50,7 +50,7 @@ class Positions:
 
         # By identity, as hashing a Unicode property for each of its copies would be slow.
         sets = {id(members): members for members in self._sets}
-        budget.spend(2 * sum(map(len, sets.values())))
+        fuel.spend(2 * sum(map(len, sets.values())))
         self.alphabet: Final = Alphabet(span for members in sets.values() for span in members)
         label = self.alphabet.label
         labels = {key: sum([label(*span) for span in members]) for key, members in sets.items()}
@@ -75,8 +75,8 @@ class Positions:
         if shifted:
             for position in members(shifted):
                 by_label[labels[position]] |= follow[position] << len(follow)
-        self.budget.spend((state | shifted).bit_count() * (2 + len(follow) // 2000))
-        return disjoint(by_label.items(), self.budget)
+        self.fuel.spend((state | shifted).bit_count() * (2 + len(follow) // 2000))
+        return disjoint(by_label.items(), self.fuel)
 
     def essential(self, state: int) -> int:
         """`state` without the positions whose matches another of its positions has anyway.
@@ -88,7 +88,7 @@ class Positions:
         for ladder in self._ladders:
             if copies := state & ladder:
                 state ^= copies ^ 1 << copies.bit_length() - 1
-        self.budget.spend(len(self._ladders))
+        self.fuel.spend(len(self._ladders))
         return state
 
     @property
@@ -141,7 +141,7 @@ class Positions:
             again = self._add((), 0)
             begin = len(self.follow)
             first = self._enter(loop.body, after | again) & ~again
-            self.budget.spend(len(self.follow) - begin)
+            self.fuel.spend(len(self.follow) - begin)
             for position in range(begin, len(self.follow)):
                 if self.follow[position] & again:
                     self.follow[position] = self.follow[position] ^ again | first
@@ -167,7 +167,7 @@ class Positions:
         entries = [after if accepts else 0 for accepts in automaton.accepting]
         targets = {}
         for source, edges in enumerate(automaton.edges):
-            self.budget.spend(len(edges))
+            self.fuel.spend(len(edges))
             spans = defaultdict(list)
             for first, last, target, _ in edges:
                 spans[target].append((first, last))
@@ -179,13 +179,13 @@ class Positions:
         return entries[0]
 
 
-def disjoint(moves: Iterable[tuple[int, int]], budget: Budget) -> Row:
+def disjoint(moves: Iterable[tuple[int, int]], fuel: Fuel) -> Row:
     """Cuts overlapping labels apart. Where several overlap, their sets of positions unite."""
     regions: Row = []
     covered = 0
     for label, positions in moves:
         if label & covered:
-            budget.spend(len(regions))
+            fuel.spend(len(regions))
             for index in range(len(regions)):
                 region, others = regions[index]
                 if shared := region & label:

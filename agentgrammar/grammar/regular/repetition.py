@@ -6,7 +6,6 @@ Otherwise `repeat(regex("[a-z]"))` would send every token of two letters through
 from typing import Final
 
 from agentgrammar.grammar.nodes import Chars, Choice, Exact, Grammar, OneOf, Repeat, Sequence
-from agentgrammar.grammar.regular.budget import Budget
 from agentgrammar.grammar.regular.expressions import (
     Expression,
     Machine,
@@ -16,6 +15,7 @@ from agentgrammar.grammar.regular.expressions import (
     loop,
     word,
 )
+from agentgrammar.grammar.regular.fuel import Fuel
 from agentgrammar.grammar.regular.fusion import Fusion
 from agentgrammar.grammar.regular.memo import memoised
 
@@ -51,7 +51,7 @@ def _is_small_and_regular(body: Grammar) -> bool:
 
 @memoised
 def _fused_repeat(body: Grammar, low: int, high: int | None) -> Grammar | None:
-    return Fusion("text", Budget()).leaf(loop(_expression(body), low, high))
+    return Fusion("text", Fuel()).leaf(loop(_expression(body), low, high))
 
 
 def _expression(node: Grammar) -> Expression:

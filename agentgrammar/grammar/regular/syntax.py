@@ -12,7 +12,6 @@ from typing import Final
 
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.checks import MAX_COUNT
-from agentgrammar.grammar.regular.budget import MAX_UNICODE_RANGES, Budget
 from agentgrammar.grammar.regular.charsets import Charset, negate
 from agentgrammar.grammar.regular.classes import CharacterReader
 from agentgrammar.grammar.regular.expressions import (
@@ -31,6 +30,7 @@ from agentgrammar.grammar.regular.expressions import (
     loop,
 )
 from agentgrammar.grammar.regular.flavours import Flavour, line_ends, rust_only_syntax
+from agentgrammar.grammar.regular.fuel import MAX_UNICODE_RANGES, Fuel
 
 MAX_PATTERN_LENGTH: Final = 250_000
 MAX_GROUP_DEPTH: Final = 64
@@ -79,14 +79,14 @@ def _beside(word: Charset) -> list[Expression]:
     return [_look(AnyOf(word), behind=behind, negated=negated) for behind, negated in sides]
 
 
-def parse(pattern: str, budget: Budget) -> Expression:
+def parse(pattern: str, fuel: Fuel) -> Expression:
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise LimitError(
             f"the pattern is longer than the limit MAX_PATTERN_LENGTH ({MAX_PATTERN_LENGTH})"
         )
-    parser = _Parser(pattern, budget)
+    parser = _Parser(pattern, fuel)
     if parser.flavour != "ecmascript":
-        budget.ranges = MAX_UNICODE_RANGES
+        fuel.ranges = MAX_UNICODE_RANGES
     return parser.whole()
 
 
@@ -107,7 +107,7 @@ class _Parser(CharacterReader):
         parts: list[Expression] = []
         self._skip_comments()
         while (char := self.peek()) and char != ")":
-            self.budget.spend(_PART_COST)
+            self.fuel.spend(_PART_COST)
             if char == "|":
                 self.at += 1
                 options.append(concat(parts))

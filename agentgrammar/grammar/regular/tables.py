@@ -10,8 +10,8 @@ from typing import Final, TypeVar
 
 from agentgrammar.errors import LimitError
 from agentgrammar.grammar.automaton import Automaton, Edge
-from agentgrammar.grammar.regular.budget import Budget, check_states
 from agentgrammar.grammar.regular.charsets import Range
+from agentgrammar.grammar.regular.fuel import Fuel, check_states
 
 State = TypeVar("State", bound=Hashable)
 Label = TypeVar("Label")
@@ -19,7 +19,7 @@ Label = TypeVar("Label")
 Row = list[tuple[int, int]]
 """A state's moves as `(label, target)`, with disjoint labels."""
 
-# What these cost in all, from being found to being written out, in steps of a `Budget`.
+# What these cost in all, from being found to being written out, in steps of a `Fuel`.
 _STATE_COST: Final = 30
 _MOVE_COST: Final = 8
 _EDGE_COST: Final = 3
@@ -65,7 +65,7 @@ def members(bits: int) -> list[int]:
 
 
 def explore(
-    start: State, step: Callable[[State], Iterable[tuple[Label, State]]], budget: Budget
+    start: State, step: Callable[[State], Iterable[tuple[Label, State]]], fuel: Fuel
 ) -> tuple[list[State], list[list[tuple[Label, int]]]]:
     """Every state that `step` leads to from `start`, and the moves of each."""
     states = [start]
@@ -79,13 +79,13 @@ def explore(
                 states.append(target)
             row.append((label, number))
         rows.append(row)
-        budget.spend(_STATE_COST + _MOVE_COST * len(row))
+        fuel.spend(_STATE_COST + _MOVE_COST * len(row))
         check_states(len(states))
     return states, rows
 
 
 def minimal(
-    rows: list[Row], accepting: list[bool], alphabet: Alphabet, budget: Budget
+    rows: list[Row], accepting: list[bool], alphabet: Alphabet, fuel: Fuel
 ) -> Automaton | None:
     """The smallest automaton that does what the table does, numbered breadth first."""
     blocks = _equivalent_states(rows, accepting)
@@ -102,7 +102,7 @@ def minimal(
                 labels[block] = labels.get(block, 0) | label
                 samples[block] = target
         spans = [(span, block) for block, label in labels.items() for span in alphabet.spans(label)]
-        budget.spend(_EDGE_COST * len(spans))
+        fuel.spend(_EDGE_COST * len(spans))
         spans.sort()
         edges: list[Edge] = []
         for (first, last, weight), block in spans:
@@ -111,9 +111,9 @@ def minimal(
                 order.append(samples[block])
             edges.append((first, last, numbers[block], weight))
         table.append(edges)
-    if budget.ranges and sum(edge[0] > 0x7F for row in table for edge in row) > budget.ranges:
+    if fuel.ranges and sum(edge[0] > 0x7F for row in table for edge in row) > fuel.ranges:
         raise LimitError(
-            f"the automaton has more ranges than the limit MAX_UNICODE_RANGES ({budget.ranges}); "
+            f"the automaton has more ranges than the limit MAX_UNICODE_RANGES ({fuel.ranges}); "
             "[A-Za-z0-9_] needs far fewer than \\w"
         )
     return Automaton(table, [accepting[state] for state in order])

@@ -29,7 +29,7 @@ from agentgrammar.grammar.schema.cases import (
     tighter,
 )
 from agentgrammar.grammar.schema.discriminators import rivals_of
-from agentgrammar.grammar.schema.limits import MAX_SCHEMA_CASES, Budget
+from agentgrammar.grammar.schema.limits import MAX_SCHEMA_CASES, Fuel
 
 Cases = tuple[Case, ...]
 
@@ -37,8 +37,8 @@ _WHOLE_TYPE: Final[dict[type, Case]] = {type(case): case for case in EVERYTHING}
 
 
 class Algebra:
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+    def __init__(self, fuel: Fuel) -> None:
+        self._fuel = fuel
         self._intersections: dict[tuple[Schema, ...], Schema] = {}
         self._factors: dict[Schema, tuple[Schema, ...]] = {}
         self._unions: dict[tuple[Schema, ...], Schema] = {}
@@ -56,7 +56,7 @@ class Algebra:
         }
         if len(factors) < 2:
             return next(iter(factors), ANY)
-        self._budget.spend(len(factors))
+        self._fuel.spend(len(factors))
         if NEVER in factors or any(self._negations.get(factor) in factors for factor in factors):
             return NEVER
         key = tuple(factors)
@@ -95,7 +95,7 @@ class Algebra:
             return NEVER
         schemas = []
         for rule in rules:
-            self._budget.spend(1 + len(rule.patterns) * (1 + len(key) // 2))
+            self._fuel.spend(1 + len(rule.patterns) * (1 + len(key) // 2))
             matched = [schema for pattern, schema in rule.patterns if accepts(pattern, key)]
             schemas += matched or [rule.otherwise]
         return self.all_of(*schemas)
@@ -104,7 +104,7 @@ class Algebra:
         cases: list[Case] = []
         for schema in schemas:
             cases += schema.cases
-            self._budget.spend(len(schema.cases))
+            self._fuel.spend(len(schema.cases))
         return _distinct(cases)
 
     def intersect(self, left: Cases, right: Cases) -> Cases:
@@ -112,7 +112,7 @@ class Algebra:
             return right
         if right is EVERYTHING:
             return left
-        self._budget.spend(1 + len(left) * len(right) // 8)
+        self._fuel.spend(1 + len(left) * len(right) // 8)
         cases = []
         for a in left:
             for b in right:
@@ -123,7 +123,7 @@ class Algebra:
 
     def subtract(self, left: Cases, right: Sequence[Case]) -> Cases:
         for b in right:
-            self._budget.spend(1 + len(left) // 8)
+            self._fuel.spend(1 + len(left) // 8)
             cases: list[Case] = []
             for a in left:
                 if type(a) is not type(b) or self._are_apart(a, b, 1, flat_only=True):
@@ -140,7 +140,7 @@ class Algebra:
         types = set(map(type, context))
         branches = [tuple(case for case in branch if type(case) in types) for branch in branches]
         cases: list[Case] = []
-        for branch, rivals in zip(branches, rivals_of(branches, self._budget), strict=True):
+        for branch, rivals in zip(branches, rivals_of(branches, self._fuel), strict=True):
             cases += self.subtract(self.intersect(context, branch), rivals)
             _check_growth(len(cases), len(branches))
         return tuple(cases)
@@ -151,7 +151,7 @@ class Algebra:
             return True
         if a is b or a is ANY or b is ANY or (flat_only and not (a.is_flat and b.is_flat)):
             return False
-        self._budget.spend(1 + len(a.cases) * len(b.cases) // 8)
+        self._fuel.spend(1 + len(a.cases) * len(b.cases) // 8)
         return all(
             type(x) is not type(y) or self._are_apart(x, y, depth, flat_only)
             for x in a.cases
@@ -166,7 +166,7 @@ class Algebra:
             if one.excluded and self._rules_out(one.excluded, self._shapes_in(other)):
                 return True
         for key in (*a.required, *b.required) if depth else ():
-            self._budget.spend(1)
+            self._fuel.spend(1)
             values = self.value_of(a, key), self.value_of(b, key)
             if self.are_disjoint(*values, depth - 1, flat_only):
                 return True
@@ -186,7 +186,7 @@ class Algebra:
         return self._shapes.setdefault(id(case.properties), numbered)[1]
 
     def _rules_out(self, excluded: tuple[ObjectCase, ...], shapes: frozenset[int]) -> bool:
-        self._budget.spend(len(excluded) // 4)
+        self._fuel.spend(len(excluded) // 4)
         return any(self._shapes_in(shape) <= shapes for shape in excluded)
 
     def _are_apart(self, a: Case, b: Case, depth: int, flat_only: bool) -> bool:
@@ -211,15 +211,15 @@ class Algebra:
             return a
         if a is _WHOLE_TYPE[type(a)]:
             return b
-        self._budget.spend(4 + len(a.gaps) + len(b.gaps))
+        self._fuel.spend(4 + len(a.gaps) + len(b.gaps))
         if isinstance(a, ObjectCase) and isinstance(b, ObjectCase):
             return self._meet_objects(a, b)
         if isinstance(a, StringCase) and isinstance(b, StringCase):
             sizes = (len(a.values or a.banned), len(b.values or b.banned))
-            self._budget.spend(sum(sizes) // 16 + len(a.matched) + len(a.unmatched))
+            self._fuel.spend(sum(sizes) // 16 + len(a.matched) + len(a.unmatched))
             return scalars.meet_strings(a, b)
         if isinstance(a, NumberCase) and isinstance(b, NumberCase):
-            self._budget.spend(4 + len(a.values or a.off_steps) + len(b.values or b.off_steps))
+            self._fuel.spend(4 + len(a.values or a.off_steps) + len(b.values or b.off_steps))
             return scalars.meet_numbers(a, b)
         if isinstance(a, ArrayCase) and isinstance(b, ArrayCase):
             return self._meet_arrays(a, b)
@@ -232,7 +232,7 @@ class Algebra:
         if high is not None and low > high:
             return None
         length = max(len(a.prefix), len(b.prefix))
-        self._budget.spend(length + len(a.contains))
+        self._fuel.spend(length + len(a.contains))
         prefix = tuple(self.all_of(a.item(i), b.item(i)) for i in range(length))
         if NEVER in prefix[:low]:
             return None
@@ -246,7 +246,7 @@ class Algebra:
         if (high is not None and low > high) or self.objects_are_apart(a, b, 1, flat_only=True):
             return None
         changed = {**a.properties, **b.properties} if b.rules else b.properties
-        self._budget.spend(len(changed) + (len(a.properties) + len(a.excluded)) // 8)
+        self._fuel.spend(len(changed) + (len(a.properties) + len(a.excluded)) // 8)
         properties = dict(a.properties)
         for key in changed:
             properties[key] = self.all_of(self.value_of(a, key), self.value_of(b, key))

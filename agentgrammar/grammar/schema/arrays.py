@@ -94,7 +94,7 @@ class _Counter:
                 continue
             longer = length + 1 if case.max is not None else min(length + 1, self._horizon)
             for schema, further in self._items(length, counts):
-                self._builder.budget.spend(24)
+                self._builder.fuel.spend(24)
                 if (item := self._builder.value(schema)) is not NOTHING:
                     target = (longer, further)
                     arcs.append(
@@ -121,7 +121,7 @@ class _Counter:
         for each, count in zip(self._case.contains, counts, strict=True):
             split = []
             for schema, further in kinds:
-                self._builder.budget.spend(4)
+                self._builder.fuel.spend(4)
                 if position < each.start or _is_settled(each, count):
                     split.append((schema, (*further, count)))
                     continue

@@ -45,16 +45,16 @@ from agentgrammar.grammar.schema.keywords import (
     RECEIVER,
     Keywords,
 )
-from agentgrammar.grammar.schema.limits import Budget, TrustedEnum
+from agentgrammar.grammar.schema.limits import Fuel, TrustedEnum
 from agentgrammar.grammar.schema.resolve import Raw
 
 _WORDS: Final = {None: "null", True: "true", False: "false"}
 
 
 class Assertions:
-    def __init__(self, algebra: Algebra, budget: Budget) -> None:
+    def __init__(self, algebra: Algebra, fuel: Fuel) -> None:
         self._algebra = algebra
-        self._budget = budget
+        self._fuel = fuel
 
     def cases(self, keywords: Keywords) -> Cases:
         present = keywords.present
@@ -102,7 +102,7 @@ class Assertions:
         for source, schema in keywords.named_schemas("patternProperties").items():
             place = keywords.place("patternProperties")
             try:
-                with self._budget.metered():
+                with self._fuel.metered():
                     automaton = pattern_automaton(keywords.pattern(source), search=True)
             except GrammarError as error:
                 gaps.append(Gap(place, str(error), isinstance(error, LimitError)))
@@ -114,7 +114,7 @@ class Assertions:
     def _object(self, keywords: Keywords) -> ObjectCase:
         raw, present = keywords.raw, keywords.present
         properties = keywords.named_schemas("properties") if "properties" in raw else {}
-        self._budget.spend(2 * len(properties))
+        self._fuel.spend(2 * len(properties))
         required = keywords.names("required", raw["required"]) if "required" in raw else ()
         otherwise = keywords.schema("additionalProperties")
         rules = (
@@ -147,7 +147,7 @@ class Assertions:
         elif isinstance(keywords.raw.get("items"), list | tuple):
             prefix, others = keywords.schemas("items"), "additionalItems"
         rest = keywords.schema(others)
-        self._budget.spend(2 * len(prefix))
+        self._fuel.spend(2 * len(prefix))
         low, high = keywords.count("minItems") or 0, keywords.count("maxItems")
         if rest is NEVER:
             high, rest = tighter(high, len(prefix)), ANY
@@ -164,8 +164,8 @@ class Assertions:
     def _constants(self, keywords: Keywords, keyword: str, values: Sequence[object]) -> Cases:
         """An array or an object becomes a case like any other, so its whitespace is flexible."""
         if isinstance(values, TrustedEnum):
-            self._budget.allow_for(values)
-        self._budget.spend(4 + len(values) // 2)
+            self._fuel.allow_for(values)
+        self._fuel.spend(4 + len(values) // 2)
         if values and all(type(value) is str for value in values):
             return (StringCase(values=frozenset(keywords.names(keyword, values))),)
 
@@ -180,15 +180,15 @@ class Assertions:
             if value is None or isinstance(value, bool):
                 words.add(_WORDS[value])
             elif isinstance(value, int | float | Decimal):
-                self._budget.spend(2)
+                self._fuel.spend(2)
                 numbers.add(keywords.number(keyword, value))
             elif isinstance(value, str):
                 strings.add(keywords.text(keyword, value))
             elif isinstance(value, list | tuple):
-                self._budget.spend(32 * len(value))
+                self._fuel.spend(32 * len(value))
                 cases.append(ArrayCase(tuple(map(exactly, value)), ANY, len(value), len(value)))
             elif isinstance(value, dict):
-                self._budget.spend(32 * len(value))
+                self._fuel.spend(32 * len(value))
                 keys = keywords.names(keyword, list(value))
                 cases.append(ObjectCase({key: exactly(value[key]) for key in keys}, keys, CLOSED))
             else:

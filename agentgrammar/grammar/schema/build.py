@@ -55,17 +55,17 @@ class Builder:
         ready: dict[Schema, Grammar] | None = None,
     ) -> None:
         self.algebra: Final = normaliser.algebra
-        self.budget: Final = normaliser.budget
+        self.fuel: Final = normaliser.fuel
         self.layout: Final = layout
         self.any_order: Final = any_order
         self.most_unordered_keys = math.inf
         """Under `any_order`, an object that declares more keys than this keeps their order."""
         self.closed: Final = closed
         """Whether a schema that lists keys or positions, and is silent on others, has no others."""
-        gaps = Gaps(normaliser.document, self.budget, lenient=lenient)
+        gaps = Gaps(normaliser.document, self.fuel, lenient=lenient)
         self.relax: Final = gaps.relax
         self.unenforced: Final = gaps.unenforced
-        self.strings: Final = Strings(self.budget, gaps)
+        self.strings: Final = Strings(self.fuel, gaps)
         self._normaliser = normaliser
         self._ready = _basic_grammars(layout) if ready is None else ready
         self._built = dict(self._ready)
@@ -152,7 +152,7 @@ class Builder:
         self._depth += 1
         self._under_way.add(schema)
         cases = schema.cases
-        self.budget.spend(8 * len(cases))
+        self.fuel.spend(8 * len(cases))
         grammar = self._case(cases[0]) if len(cases) == 1 else either(map(self._case, cases))
         self._under_way.remove(schema)
         self._depth -= 1
@@ -175,7 +175,7 @@ class Builder:
                 case = case._replace(rest=NEVER)
             grammar = array_grammar(case, self)
         elif type(case) is NumberCase:
-            grammar = number_grammar(case, self.budget, self.relax)
+            grammar = number_grammar(case, self.fuel, self.relax)
         else:
             assert type(case) is WordCase
             grammar = texts(case.values)

@@ -8,15 +8,15 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from agentgrammar.grammar.schema.cases import ArrayCase, Case, ObjectCase, Schema
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Fuel
 
 _Position = tuple[int, int]
 """A branch, and one of its cases."""
 
 
-def rivals_of(branches: Sequence[tuple[Case, ...]], budget: Budget) -> Iterator[list[Case]]:
+def rivals_of(branches: Sequence[tuple[Case, ...]], fuel: Fuel) -> Iterator[list[Case]]:
     """For each branch, the cases of the others that may share a value with it, in order."""
-    key = _discriminator([case for branch in branches for case in branch], budget)
+    key = _discriminator([case for branch in branches for case in branch], fuel)
     tags = [[_tags(case, key) for case in branch] for branch in branches]
     by_type: defaultdict[type, list[_Position]] = defaultdict(list)
     by_tag: defaultdict[tuple[type, Hashable], list[_Position]] = defaultdict(list)
@@ -33,16 +33,16 @@ def rivals_of(branches: Sequence[tuple[Case, ...]], budget: Budget) -> Iterator[
                 found += by_type[type(case)]
             else:
                 found += (other for tag in (None, *own_tags) for other in by_tag[type(case), tag])
-        budget.spend(4 + len(found) // 2)
+        fuel.spend(4 + len(found) // 2)
         yield [branches[i][j] for i, j in sorted(set(found)) if i != own]
 
 
-def _discriminator(cases: list[Case], budget: Budget) -> str | None:
+def _discriminator(cases: list[Case], fuel: Fuel) -> str | None:
     """The required key that takes the most different constants."""
     seen: set[tuple[str, Hashable]] = set()
     for case in cases:
         if isinstance(case, ObjectCase):
-            budget.spend(2 * len(case.required))
+            fuel.spend(2 * len(case.required))
             for key in case.required:
                 seen.update((key, tag) for tag in _constants(case.properties.get(key)) or ())
     counts = Counter(key for key, _ in seen)

@@ -12,7 +12,7 @@ from agentgrammar.grammar.schema.layout import Whitespace, layout_of
 from agentgrammar.grammar.schema.limits import (
     MAX_SCHEMA_BYTES,
     MAX_SCHEMA_MEMO_BYTES,
-    Budget,
+    Fuel,
     TrustedEnum,
     too_deep,
 )
@@ -54,11 +54,11 @@ def schema_grammar(
     any_order: bool = False,
     whitespace: Whitespace = "flexible",
     closed: bool = False,
-    shared: Budget | None = None,
+    shared: Fuel | None = None,
 ) -> Grammar:
     """`json_schema` for other front ends: it may give `NOTHING`, and takes `Builder`'s `closed`.
 
-    Given a `shared` budget, it spends from that and not from one of its own.
+    Given a `shared` fuel, it spends from that and not from one of its own.
     """
     layout = layout_of(whitespace)
     try:
@@ -80,7 +80,7 @@ def schema_grammar(
     if builder.unenforced and grammar is not NOTHING:
         grammar = Relaxed(grammar, builder.unenforced)
     if serialised:
-        steps = normaliser.budget.spent - earlier
+        steps = normaliser.fuel.spent - earlier
         _MEMO.add(key, grammar, len(serialised) + _BYTES_PER_STEP * steps)
     return grammar
 

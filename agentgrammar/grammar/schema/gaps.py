@@ -8,15 +8,15 @@ from typing import Final
 from agentgrammar.errors import LimitError, UnsupportedSchemaError
 from agentgrammar.grammar.nodes import Unenforced
 from agentgrammar.grammar.schema.cases import Gap
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Fuel
 from agentgrammar.grammar.schema.resolve import Document
 
 
 class Gaps:
-    def __init__(self, document: Document, budget: Budget, *, lenient: bool) -> None:
+    def __init__(self, document: Document, fuel: Fuel, *, lenient: bool) -> None:
         self.unenforced: Final[dict[Unenforced, None]] = {}
         self._document = document
-        self._budget = budget
+        self._fuel = fuel
         self._lenient = lenient
 
     def relax(self, gap: Gap) -> None:
@@ -26,5 +26,5 @@ class Gaps:
             if gap.is_limit:
                 raise LimitError(f"{paths[0]}: {gap.reason}") from None
             raise UnsupportedSchemaError(gap.reason, paths[0]) from None
-        self._budget.spend(4 * len(paths))
+        self._fuel.spend(4 * len(paths))
         self.unenforced.update(dict.fromkeys(Unenforced(path, gap.reason) for path in paths))

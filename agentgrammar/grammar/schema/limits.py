@@ -1,7 +1,7 @@
 """The limits on a schema, which may come from a stranger. `docs/limits.md` gives their costs."""
 
 from agentgrammar.errors import LimitError
-from agentgrammar.grammar.regular import budget as automata
+from agentgrammar.grammar.regular import fuel as automata
 
 MAX_SCHEMA_BYTES = 2**24
 """The size of a schema, serialised."""
@@ -33,7 +33,7 @@ class TrustedEnum(list[object]):
     """An `enum` that the program made, not a stranger. As for `choice()`, no limit counts it."""
 
 
-class Budget:
+class Fuel:
     """Counts steps against `MAX_SCHEMA_WORK`, so that a verdict never depends on a clock."""
 
     __slots__ = ("_limit", "spent")
@@ -67,25 +67,24 @@ class Budget:
 
 
 class _Meter:
-    __slots__ = ("_budget", "_opened", "_token")
+    __slots__ = ("_fuel", "_opened", "_token")
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
-        self._opened: list[tuple[automata.Budget, int]] = []
+    def __init__(self, fuel: Fuel) -> None:
+        self._fuel = fuel
+        self._opened: list[tuple[automata.Fuel, int]] = []
 
     def __enter__(self) -> None:
-        self._token = automata.OPENED_BUDGETS.set(self._opened)
+        self._token = automata.OPENED_FUEL.set(self._opened)
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        automata.OPENED_BUDGETS.reset(self._token)
+        automata.OPENED_FUEL.reset(self._token)
         steps = (
-            sum(size - budget.steps + _SETTING_UP for budget, size in self._opened)
-            // _AUTOMATON_STEPS
+            sum(size - fuel.steps + _SETTING_UP for fuel, size in self._opened) // _AUTOMATON_STEPS
         )
         if error_type is None:
-            self._budget.spend(steps)
+            self._fuel.spend(steps)
         else:  # a lenient build goes on from one such error, but not from a second
-            self._budget.spent += min(steps, MAX_SCHEMA_WORK // 2)
+            self._fuel.spent += min(steps, MAX_SCHEMA_WORK // 2)
 
 
 def too_deep(cause: str = "the schema nests") -> LimitError:

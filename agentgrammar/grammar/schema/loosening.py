@@ -22,7 +22,7 @@ from agentgrammar.grammar.schema.cases import (
     StringCase,
     WordCase,
 )
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Fuel
 from agentgrammar.grammar.schema.normalise import Normaliser
 from agentgrammar.grammar.schema.resolve import Raw, Scope
 
@@ -59,10 +59,10 @@ class Mark(NamedTuple):
 class MarkedNormaliser(Normaliser):
     """Remembers which cases come from a subschema that has `NEAREST` or `SHOWN`."""
 
-    def __init__(self, raw: Raw | bool, budget: Budget | None = None) -> None:
+    def __init__(self, raw: Raw | bool, fuel: Fuel | None = None) -> None:
         # By identity, which a union keeps: an equal case elsewhere has no mark.
         self._marks: dict[int, tuple[Case, Mark]] = {}
-        super().__init__(raw, budget)
+        super().__init__(raw, fuel)
 
     def mark_of(self, case: Case) -> Mark:
         return self._marks.get(id(case), (case, Mark()))[1]

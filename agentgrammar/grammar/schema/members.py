@@ -16,7 +16,7 @@ from typing import NamedTuple
 from agentgrammar.grammar.nodes import Arc, Grammar, Network, Rule
 from agentgrammar.grammar.rules import holds_reference
 from agentgrammar.grammar.schema.layout import END, START, Layout, Parts, either, network
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Fuel
 
 
 class Slot(NamedTuple):
@@ -124,11 +124,11 @@ class _State(NamedTuple):
 class OrderedObject:
     """Any object. Only the states that can be reached, and can still break everything, are made."""
 
-    def __init__(self, members: Members, layout: Layout, budget: Budget) -> None:
+    def __init__(self, members: Members, layout: Layout, fuel: Fuel) -> None:
         self._members = members
         self._layout = layout
         self._opening, self._closing = layout.braces
-        self._budget = budget
+        self._fuel = fuel
         self._breakable = members.breakable()
         # What leaving out all the slots from each position on breaks; `None` if that can't be done.
         skipped: list[int | None] = [0]
@@ -149,7 +149,7 @@ class OrderedObject:
         seen: set[Hashable] = {start, END}
         for source in pending:
             for parts, target in self._moves(source):
-                self._budget.spend(6)
+                self._fuel.spend(6)
                 arcs.append((source, parts, target))
                 if target not in seen:
                     seen.add(target)

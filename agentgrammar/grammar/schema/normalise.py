@@ -19,7 +19,7 @@ from agentgrammar.grammar.schema.keywords import (
     UNEVALUATED,
     Keywords,
 )
-from agentgrammar.grammar.schema.limits import MAX_SCHEMA_DEPTH, Budget, too_deep
+from agentgrammar.grammar.schema.limits import MAX_SCHEMA_DEPTH, Fuel, too_deep
 from agentgrammar.grammar.schema.resolve import Document, Place, Raw, Scope
 from agentgrammar.grammar.schema.unevaluated import restrict_unevaluated
 
@@ -30,11 +30,11 @@ _HOLD_MEMBERS: Final = frozenset({"properties", "patternProperties", "additional
 class Normaliser:
     """The normal form of one document, worked out as far as it is read, starting at `root`."""
 
-    def __init__(self, raw: Raw | bool, budget: Budget | None = None) -> None:
-        self.budget: Final = budget or Budget()
-        self.document: Final = Document(raw, self.budget)
-        self.algebra: Final = Algebra(self.budget)
-        self.assertions: Final = Assertions(self.algebra, self.budget)
+    def __init__(self, raw: Raw | bool, fuel: Fuel | None = None) -> None:
+        self.fuel: Final = fuel or Fuel()
+        self.document: Final = Document(raw, self.fuel)
+        self.algebra: Final = Algebra(self.fuel)
+        self.assertions: Final = Assertions(self.algebra, self.fuel)
         self.sources: Final[dict[Schema, Keywords]] = {}
         self._schemas: dict[tuple[int, Scope], Schema] = {}
         self._under_way: list[Keywords] = []
@@ -84,7 +84,7 @@ class Normaliser:
         key = (id(raw), scope)
         schema = self._schemas.get(key)
         if schema is None:
-            self.budget.spend(6)
+            self.fuel.spend(6)
             present = ASSERTIONS[scope.draft].intersection(raw)
             keywords = Keywords(raw, scope, present, self.document, self._load)
             if "$ref" in present and (scope.draft <= 7 or present == _ONLY_REF):

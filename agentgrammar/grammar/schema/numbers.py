@@ -16,7 +16,7 @@ from agentgrammar.grammar.regular import chars, complement, intersect, pattern_a
 from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.schema.cases import Bound, Gap, Number, NumberCase
 from agentgrammar.grammar.schema.layout import either, texts
-from agentgrammar.grammar.schema.limits import MAX_REMAINDERS, MAX_UNIQUE_ITEMS, Budget
+from agentgrammar.grammar.schema.limits import MAX_REMAINDERS, MAX_UNIQUE_ITEMS, Fuel
 from agentgrammar.grammar.schema.numerals import (
     PLAIN_PLACES,
     Notation,
@@ -32,12 +32,12 @@ _SHORT: Final = 16  # 15 digits, all of which a double keeps, and a point
 _WHOLE_DOUBLES: Final = 2**53
 
 
-def number_grammar(case: NumberCase, budget: Budget, relax: Callable[[Gap], None]) -> Grammar:
+def number_grammar(case: NumberCase, fuel: Fuel, relax: Callable[[Gap], None]) -> Grammar:
     steps = (case.step, *case.off_steps)
     unwieldy = [step for step in steps if step and remainders(step.size) > MAX_REMAINDERS]
     if case.values is not None or unwieldy:
         if (values := listed_numbers(case)) is not None:
-            budget.spend(4 * len(values))
+            fuel.spend(4 * len(values))
             return texts(text for value in values for text in _spellings(value, case.is_integer))
         reason = f"it has more remainders than MAX_REMAINDERS ({MAX_REMAINDERS})"
         for step in unwieldy:
@@ -45,7 +45,7 @@ def number_grammar(case: NumberCase, budget: Budget, relax: Callable[[Gap], None
             relax(Gap(step.place, reason))
     size = case.step.size if case.step and case.step not in unwieldy else None
     off_sizes = tuple(step.size for step in case.off_steps if step not in unwieldy)
-    with budget.metered():
+    with fuel.metered():
         return _leaf(
             case.low,
             case.high,

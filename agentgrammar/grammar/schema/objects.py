@@ -64,7 +64,7 @@ def object_grammar(case: ObjectCase, builder: "Builder", notation: Notation) -> 
     properties, required = case.properties, set(case.required)
     if not required.issubset(properties):
         value_of = builder.algebra.value_of
-        builder.budget.spend(4 * len(required))
+        builder.fuel.spend(4 * len(required))
         properties = properties | {key: value_of(case, key) for key in case.required}
     slots = []
     for key, schema in properties.items():
@@ -73,7 +73,7 @@ def object_grammar(case: ObjectCase, builder: "Builder", notation: Notation) -> 
             slots.append((notation.key(key), value, key in required))
         elif key in required:
             return NOTHING
-    builder.budget.spend(3 * len(properties))
+    builder.fuel.spend(3 * len(properties))
     extras = (
         () if case.rules is CLOSED else _Planner(case, builder, notation).extras(list(properties))
     )
@@ -122,7 +122,7 @@ class _Planner:
             low = 0
 
         members = Members(slots, extras, sum(self._shapes), low, high)
-        ordered = OrderedObject(members, layout, builder.budget).grammar()
+        ordered = OrderedObject(members, layout, builder.fuel).grammar()
         if _in_any_order(case, builder):
             return any_order_object(members, layout, ordered)
         return ordered
@@ -153,7 +153,7 @@ class _Planner:
         return extras
 
     def _slot(self, key: str, is_required: bool) -> Slot:
-        self._builder.budget.spend(4 + 2 * len(self._shapes))
+        self._builder.fuel.spend(4 + 2 * len(self._shapes))
         rivals = {bit: self._value_of(shape, key) for bit, shape in self._shapes.items()}
         values = tuple(self._values(self._value_of(self._case, key), rivals))
         absent = sum(bit for bit, shape in self._shapes.items() if key in shape.required)
@@ -175,7 +175,7 @@ class _Planner:
         for rival, bits in bits_of.items():
             split = []
             for kind, breaks in kinds:
-                self._builder.budget.spend(4)
+                self._builder.fuel.spend(4)
                 if algebra.are_disjoint(kind, rival):
                     split.append((kind, breaks | bits))
                 elif (failing := algebra.all_of(kind, algebra.negate(rival))).cases:
@@ -194,8 +194,8 @@ class _Planner:
         for language in languages:
             split = []
             for keys, holders in classes:
-                self._builder.budget.spend(16)
-                with self._builder.budget.metered():
+                self._builder.fuel.spend(16)
+                with self._builder.fuel.metered():
                     inside = intersect(keys, language)
                     outside = intersect(keys, complement(language)) if inside else keys
                 if inside:
@@ -225,7 +225,7 @@ class _Planner:
                 options += [key for key in keys if not isinstance(key, str)]
                 continue
             allowed = strings.language(names)
-            with self._builder.budget.metered():
+            with self._builder.fuel.metered():
                 allowed = intersect(language, allowed)
             if allowed:
                 options.append(notation.other_key(allowed, declared, names))

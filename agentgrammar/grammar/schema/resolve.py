@@ -10,7 +10,7 @@ from urllib.parse import unquote, urljoin
 
 from agentgrammar.errors import GrammarError
 from agentgrammar.grammar.regular.memo import cached_property
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Fuel
 
 Raw = dict[str, Any]
 """A schema object as its author wrote it."""
@@ -50,9 +50,9 @@ Target = tuple[object, Scope]
 
 
 class Document:
-    def __init__(self, root: Raw | bool, budget: Budget) -> None:
+    def __init__(self, root: Raw | bool, fuel: Fuel) -> None:
         self.root: Final = root
-        self._budget = budget
+        self._fuel = fuel
         self.scope = Scope(_ROOT_URI, UNDECLARED)
         if isinstance(root, dict) and ("$schema" in root or "$id" in root or "id" in root):
             self.scope = self._identified(root, Scope(_ROOT_URI, self._draft(root, UNDECLARED)))
@@ -124,7 +124,7 @@ class Document:
         return Scope(base, self._draft(raw, outer.draft), outer.dynamic)
 
     def _joined(self, place: Place, base: str, address: str) -> str:
-        self._budget.spend(1 + (len(base) + len(address)) // 64)
+        self._fuel.spend(1 + (len(base) + len(address)) // 64)
         if address.startswith(("http://", "https://")) and "/." not in address:
             return address  # `urljoin` takes as long as compiling a subschema
         try:
@@ -138,7 +138,7 @@ class Document:
             return scope
         taken = dict(scope.dynamic)
         anchors = self._index.dynamic_anchors
-        self._budget.spend(len(anchors))
+        self._fuel.spend(len(anchors))
         fresh = [(name, base) for base, name in anchors if base == scope.base and name not in taken]
         return scope._replace(dynamic=tuple(sorted((*scope.dynamic, *fresh))))
 
@@ -193,7 +193,7 @@ class Document:
             if not isinstance(node, dict | list) or id(node) in seen:
                 continue
             seen.add(id(node))
-            self._budget.spend(2)
+            self._fuel.spend(2)
             if isinstance(node, list):
                 pending.extend((item, scope) for item in node)
                 continue

@@ -5,7 +5,7 @@ bounds on the length stay counts on the one leaf that results.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache, reduce
+from functools import reduce
 
 from agentgrammar.errors import GrammarError, LimitError
 from agentgrammar.grammar.automaton import Automaton
@@ -22,16 +22,17 @@ from agentgrammar.grammar.regular import (
     pattern_outline,
     union,
 )
+from agentgrammar.grammar.regular.memo import memoised
 from agentgrammar.grammar.schema.cases import Gap, Pattern, Schema, StringCase, tighter
 from agentgrammar.grammar.schema.formats import format_automaton
 from agentgrammar.grammar.schema.gaps import Gaps
 from agentgrammar.grammar.schema.layout import quote, quoted, texts
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Fuel
 
 
 class Strings:
-    def __init__(self, budget: Budget, gaps: Gaps) -> None:
-        self._budget = budget
+    def __init__(self, fuel: Fuel, gaps: Gaps) -> None:
+        self._fuel = fuel
         self._gaps = gaps
         self._given_up: set[Pattern] = set()
 
@@ -43,7 +44,7 @@ class Strings:
     def listed(self, case: StringCase) -> list[str]:
         """The values of a case that lists them, less those that its patterns rule out."""
         assert case.values is not None
-        self._budget.spend(len(case.values) // 2 + sum(map(len, case.values)) // 16)
+        self._fuel.spend(len(case.values) // 2 + sum(map(len, case.values)) // 16)
         return self._matching(case, list(case.values))
 
     def contents(self, case: StringCase, encoding: Encoding) -> Grammar:
@@ -56,7 +57,7 @@ class Strings:
             case StringCase(matched=(pattern,), unmatched=()) if not case.banned:
                 if not pattern.is_format and pattern not in self._given_up:
                     try:
-                        with self._budget.metered():
+                        with self._fuel.metered():
                             return pattern_grammar(
                                 pattern.source,
                                 search=True,
@@ -68,17 +69,17 @@ class Strings:
                         self._give_up(pattern, error)
                         return chars(ANY_TEXT, encoding, case.min, case.max)
         language = self.language(case)
-        with self._budget.metered():
+        with self._fuel.metered():
             return chars(language, encoding, case.min, case.max)
 
     def language(self, case: StringCase) -> Automaton | None:
         """What the patterns and the banned values of `case` allow, at any length."""
         language: Automaton | None = ANY_TEXT
         for matching, wanted in self._tests(case):
-            with self._budget.metered():
+            with self._fuel.metered():
                 language = intersect(language, matching if wanted else complement(matching))
         if case.banned:
-            with self._budget.metered():
+            with self._fuel.metered():
                 language = intersect(language, complement(from_strings(case.banned)))
         return language
 
@@ -96,7 +97,7 @@ class Strings:
         strings: Automaton | None = None
         for case in self.cases_of(schema):
             language = self.language(case)
-            with self._budget.metered():
+            with self._fuel.metered():
                 if case.values is not None:
                     language = intersect(language, from_strings(case.values))
                 if case.min or case.max is not None:
@@ -107,7 +108,7 @@ class Strings:
 
     def cases_of(self, schema: Schema) -> list[StringCase]:
         cases = [case for case in schema.cases if isinstance(case, StringCase)]
-        self._budget.spend(2 * len(schema.cases))
+        self._fuel.spend(2 * len(schema.cases))
         for case in cases:
             for gap in case.gaps:
                 self._gaps.relax(gap)
@@ -118,20 +119,20 @@ class Strings:
         if language is ANY_TEXT:
             banned = declared
         else:
-            self._budget.spend(sum(map(len, declared)) // 2)
+            self._fuel.spend(sum(map(len, declared)) // 2)
             banned = [key for key in declared if accepts(language, key)]
         if banned and not case.min and case.max is None and all(language.edges):
             # One spelling for each character, or an escape could smuggle a declared key in.
             written = Choice(quote(key)[1:-1] for key in banned)
             return quoted(Except(_canonical(language), written))
-        with self._budget.metered():
+        with self._fuel.metered():
             allowed = intersect(language, complement(from_strings(banned)))
             return quoted(chars(allowed, "json", case.min, case.max))
 
     def _without_idle_negations(self, case: StringCase) -> StringCase:
         """The patterns in a `oneOf` rarely overlap. Seeing so spares unrolling their counts."""
         try:
-            with self._budget.metered():
+            with self._fuel.metered():
                 wanted = reduce(intersect, map(_outline, case.matched))
                 rivals = tuple(p for p in case.unmatched if intersect(wanted, _outline(p)))
         except GrammarError:
@@ -140,7 +141,7 @@ class Strings:
 
     def _matching(self, case: StringCase, values: list[str]) -> list[str]:
         for matching, wanted in self._tests(case):
-            self._budget.spend(len(values) + sum(map(len, values)) // 2)
+            self._fuel.spend(len(values) + sum(map(len, values)) // 2)
             values = [value for value in values if accepts(matching, value) == wanted]
         return values
 
@@ -151,7 +152,7 @@ class Strings:
                 if pattern in self._given_up:
                     continue
                 try:
-                    with self._budget.metered():
+                    with self._fuel.metered():
                         matching = _automaton(pattern)
                 except GrammarError as error:
                     self._give_up(pattern, error)
@@ -175,6 +176,6 @@ def _outline(pattern: Pattern) -> Automaton | None:
     return pattern_outline(pattern.source, search=True)
 
 
-@lru_cache(maxsize=64)
+@memoised
 def _canonical(language: Automaton) -> Chars:
     return Chars(language, "canonical-json")

@@ -89,7 +89,7 @@ class _Annotator:
         """The outcomes for a value that is known to fit `keywords`."""
         outcomes = [(ANY, self._own(keywords))]
         for choices in self._choices(keywords):
-            self._normaliser.budget.spend(16 * len(outcomes) * len(choices))
+            self._normaliser.fuel.spend(16 * len(outcomes) * len(choices))
             combined = (
                 (self._algebra.all_of(condition, further), seen.joined(more))
                 for condition, seen in outcomes
@@ -141,7 +141,7 @@ class _Annotator:
 
     def _own(self, keywords: Keywords) -> _Evaluated:
         raw, present = keywords.raw, keywords.present
-        self._normaliser.budget.spend(16)
+        self._normaliser.fuel.spend(16)
         patterns: list[tuple[Automaton, Schema]] = []
         if "patternProperties" in present:
             patterns, gaps = self._normaliser.assertions.key_patterns(keywords)

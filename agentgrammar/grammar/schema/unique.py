@@ -69,7 +69,7 @@ def unique_array(case: ArrayCase, builder: "Builder") -> Grammar | None:
         {bits.setdefault(key, len(bits)): builder.constant(only) for key, only in listing.items()}
         for listing in finite
     ]
-    builder.budget.spend(min(case.min, len(bits)) * len(bits) * len(case.prefix) ** 2)
+    builder.fuel.spend(min(case.min, len(bits)) * len(bits) * len(case.prefix) ** 2)
     return _UniqueItems(options, case.min, case.max, quotas, builder.layout).grammar()
 
 
@@ -219,7 +219,7 @@ def _values(schema: Schema, builder: "Builder", depth: int) -> _Values | None:
         if constants is None:
             return None
         for key, only in constants:
-            builder.budget.spend(8)
+            builder.fuel.spend(8)
             values[key] = Schema((only,))
             if len(values) > MAX_UNIQUE_ITEMS:
                 return None

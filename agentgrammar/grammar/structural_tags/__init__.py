@@ -13,7 +13,7 @@ from agentgrammar.grammar.structural_tags.fields import Fields
 from agentgrammar.grammar.structural_tags.formats import Formats
 from agentgrammar.grammar.structural_tags.limits import (
     MAX_STRUCTURAL_TAG_LENGTH,
-    TagBudget,
+    TagFuel,
     too_deep,
 )
 
@@ -27,7 +27,7 @@ def structural_tag(obj_or_json: object, *, lenient: bool = False) -> Grammar:
         obj_or_json: A dict, JSON text, or one of XGrammar's own Pydantic models.
         lenient: As for `json_schema`, for every schema inside.
     """
-    fields = Fields(_as_mapping(obj_or_json), "#", TagBudget())
+    fields = Fields(_as_mapping(obj_or_json), "#", TagFuel())
     formats = Formats(lenient=lenient)
     try:
         if fields.get("type", str, "structural_tag") != "structural_tag":

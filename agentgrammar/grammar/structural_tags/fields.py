@@ -6,7 +6,7 @@ from typing import Final, TypeVar
 
 from agentgrammar.errors import GrammarError, UnsupportedSchemaError
 from agentgrammar.grammar.checks import MAX_COUNT, checked_text
-from agentgrammar.grammar.structural_tags.limits import CHARACTERS_PER_STEP, TagBudget
+from agentgrammar.grammar.structural_tags.limits import CHARACTERS_PER_STEP, TagFuel
 
 _T = TypeVar("_T")
 _KINDS: Final = {str: "a string", int: "a whole number", bool: "true or false"}
@@ -17,15 +17,15 @@ _ITEM_COST: Final = 3
 class Fields:
     """A field that is `null` counts as left out, as Pydantic writes it.
 
-    All that is read is charged to `budget`, each time: one object may stand in many places.
+    All that is read is charged to `fuel`, each time: one object may stand in many places.
     """
 
-    def __init__(self, raw: object, path: str, budget: TagBudget) -> None:
+    def __init__(self, raw: object, path: str, fuel: TagFuel) -> None:
         if not isinstance(raw, Mapping):
             raise GrammarError(f"{path}: expected an object, not {type(raw).__name__}")
-        budget.spend(_OBJECT_COST)
+        fuel.spend(_OBJECT_COST)
         self.path: Final = path
-        self.budget: Final = budget
+        self.fuel: Final = fuel
         self._raw: Mapping[str, object] = raw
         self._unread = {name for name, value in raw.items() if value is not None}
 
@@ -58,7 +58,7 @@ class Fields:
         return self.nested(self.raw(name), name)
 
     def nested(self, value: object, at: str) -> "Fields":
-        return Fields(value, f"{self.path}/{at}", self.budget)
+        return Fields(value, f"{self.path}/{at}", self.fuel)
 
     def items(self, name: str, *, required: bool = True) -> list[tuple[str, object]]:
         """The items of a list, each after its relative path. A required list has at least one."""
@@ -69,7 +69,7 @@ class Fields:
             raise self.error(name, f"expected a list, not {type(values).__name__}")
         if required and not values:
             raise self.error(name, "must not be empty")
-        self.budget.spend(_ITEM_COST * len(values))
+        self.fuel.spend(_ITEM_COST * len(values))
         return [(f"{name}/{index}", value) for index, value in enumerate(values)]
 
     def children(self, name: str) -> list["Fields"]:
@@ -85,7 +85,7 @@ class Fields:
         if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
             raise self.error(at, f"expected {_KINDS[kind]}, not {type(value).__name__}")
         if isinstance(value, str):
-            self.budget.spend(len(value) // CHARACTERS_PER_STEP)
+            self.fuel.spend(len(value) // CHARACTERS_PER_STEP)
             checked_text(value, f"{self.path}/{at}")
         return value
 

@@ -57,7 +57,7 @@ class Formats:
         self._depth += 1
         if self._depth > MAX_FORMAT_DEPTH:
             raise too_deep()
-        fields.budget.spend(ends.cost)
+        fields.fuel.spend(ends.cost)
         grammar = _BUILDERS[kind](self, fields, ends)
         self._depth -= 1
         fields.check_all_read()
@@ -81,14 +81,14 @@ class Formats:
 
     def _regex(self, fields: Fields, ends: _Ends) -> Grammar:
         pattern = fields.get("pattern", str)
-        with fields.blaming("pattern"), fields.budget.metered():
+        with fields.blaming("pattern"), fields.fuel.metered():
             return regex(pattern)
 
     def _grammar(self, fields: Fields, ends: _Ends) -> Grammar:
         if fields.get("syntax", str, "ebnf") != "ebnf":
             raise fields.error("syntax", "only 'ebnf' is supported")
         rules = fields.get("grammar", str)
-        with fields.blaming("grammar"), fields.budget.metered():
+        with fields.blaming("grammar"), fields.fuel.metered():
             return ebnf(rules)
 
     def _any_text(self, fields: Fields, ends: _Ends) -> Grammar:
@@ -97,9 +97,9 @@ class Formats:
         if max_chars is None:
             return Text(excludes, max_tokens=max_tokens)
         if max_tokens is not None and max_tokens < _LONGEST_CHARACTER * max_chars:
-            with fields.blaming("max_chars"), fields.budget.metered():
+            with fields.blaming("max_chars"), fields.fuel.metered():
                 return limited_text(excludes, max_chars, max_tokens)
-        with fields.blaming("excludes"), fields.budget.metered():
+        with fields.blaming("excludes"), fields.fuel.metered():
             return chars(text_without(excludes), "text", 0, max_chars)
 
     def _sequence(self, fields: Fields, ends: _Ends) -> Grammar:
@@ -110,14 +110,14 @@ class Formats:
 
     def _simple_repeat(self, fields: Fields, ends: _Ends) -> Grammar:
         content = self.grammar(fields.child("content"), ends)
-        with fields.budget.metered():
+        with fields.fuel.metered():
             return repeat(content, *_SIMPLE_COUNTS[fields.get("type", str)])
 
     def _repeat(self, fields: Fields, ends: _Ends) -> Grammar:
         content = self.grammar(fields.child("content"), ends)
         low = fields.get("min", int)
         high = None if fields.get("max", int) == -1 else fields.bound("max")
-        with fields.blaming("min"), fields.budget.metered():
+        with fields.blaming("min"), fields.fuel.metered():
             return repeat(content, low, high)
 
     def _tag(self, fields: Fields, ends: _Ends) -> Grammar:
@@ -138,7 +138,7 @@ class Formats:
         tags = [Tag(trigger, body, "") for trigger, body in rules if body is not NOTHING]
         triggers = [trigger for trigger, _ in rules]
         loop = fields.get("loop", bool, True)
-        with fields.budget.metered():
+        with fields.fuel.metered():
             return text_dispatch(tags, triggers, fields.markers("excludes"), loop=loop)
 
     def _token(self, fields: Fields, ends: _Ends) -> Token:
@@ -241,7 +241,7 @@ def _triggered_by_text(fields: Fields, tags: list[_Tag]) -> tuple[list[Tag], tup
     known = set(triggers)
     lengths = set(map(len, triggers))
     unused = set(triggers)
-    fields.budget.spend(len(tags) * len(lengths) // 4)
+    fields.fuel.spend(len(tags) * len(lengths) // 4)
     for begin, _, tag_fields in tags:
         if not isinstance(begin, str):
             raise tag_fields.error("begin", "must be a string; tokens go in token_triggered_tags")
@@ -257,7 +257,7 @@ def _triggered_by_text(fields: Fields, tags: list[_Tag]) -> tuple[list[Tag], tup
 def _with_flags(fields: Fields, tags: Grammar, free: Callable[[bool], Grammar]) -> Grammar:
     """`at_least_one` makes the format start with a tag, and `stop_after_first` end with it."""
     loop = not fields.get("stop_after_first", bool, False)
-    with fields.budget.metered():
+    with fields.fuel.metered():
         if fields.get("at_least_one", bool, False):
             return sequence(tags, free(True)) if loop else tags
         return free(loop)

@@ -3,7 +3,7 @@
 from typing import Final
 
 from agentgrammar.errors import LimitError
-from agentgrammar.grammar.schema.limits import Budget
+from agentgrammar.grammar.schema.limits import Fuel
 
 MAX_STRUCTURAL_TAG_LENGTH: Final = 2**24
 """The size of a structural tag that is given as JSON text."""
@@ -17,7 +17,7 @@ CHARACTERS_PER_STEP: Final = 8
 """Reading text is quicker than that, but the engine needs memory for each character."""
 
 
-class TagBudget(Budget):
+class TagFuel(Fuel):
     __slots__ = ()
 
     def __init__(self) -> None:

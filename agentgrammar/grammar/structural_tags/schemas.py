@@ -67,13 +67,13 @@ def schema_format(fields: Fields, name: str, *, lenient: bool) -> Grammar:
     with fields.blaming(name):
         if style == "json" and not excludes:
             grammar = schema_grammar(
-                source, lenient, any_order, whitespace, closed=True, shared=fields.budget
+                source, lenient, any_order, whitespace, closed=True, shared=fields.fuel
             )
             if not isinstance(grammar, Relaxed):
                 return grammar
             notes, grammar = grammar.keywords, grammar.body
         else:
-            normaliser = Normaliser(schema_of(source), fields.budget)
+            normaliser = Normaliser(schema_of(source), fields.fuel)
             builder = LiteralBuilder(
                 normaliser,
                 layout_of(whitespace),

@@ -142,7 +142,7 @@ class _Elements:
         return Tag(self._style.opening, Exact(name.translate(entities)), "")
 
     def other_key(self, language: Automaton, declared: list[str], lengths: StringCase) -> Grammar:
-        with self._builder.budget.metered():
+        with self._builder.fuel.metered():
             names = intersect(language, pattern_automaton(_UNDECLARED_KEY, search=False))
             names = intersect(names, complement(from_strings(declared)))
             return sequence(
@@ -152,7 +152,7 @@ class _Elements:
     def value(self, schema: Schema) -> Grammar:
         if schema not in self._values:
             self._values[schema] = None
-            self._builder.budget.spend(16 * len(schema.cases))
+            self._builder.fuel.spend(16 * len(schema.cases))
             self._values[schema] = either(self._elements(schema))
         return self._values[schema] or self._recursion(schema)
 
@@ -239,5 +239,5 @@ class _Elements:
         self._json.update(zip(wanted, self._builder.build(list(wanted.values())), strict=True))
 
     def _late_build(self, schemas: list[Schema]) -> list[Grammar]:
-        self._builder.budget.spend(_LATE_BUILD_COST)  # each build ties all the rules anew
+        self._builder.fuel.spend(_LATE_BUILD_COST)  # each build ties all the rules anew
         return self._builder.build(schemas)

@@ -22,7 +22,7 @@ from mcp import StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from agentgrammar.checks import check_count, check_number
-from agentgrammar.errors import AgentRunError, LimitError, UserError
+from agentgrammar.errors import AgentRunError, UserError
 from agentgrammar.tools.declaration import Tool
 from agentgrammar.tools.invocation import failure
 from agentgrammar.tools.mcp.arguments import ServerParameters
@@ -226,13 +226,9 @@ class _Link:
         function = partial(self.connection.call_tool, name)
         approval = server.requires_approval
         with naming(name, f" of {server!r}, which exclude= can leave out"):
-            try:
-                parameters = ServerParameters(definition.input_schema, function)
-            except RecursionError:  # `jsonschema` takes many frames for each level
-                raise LimitError("its schema nests too deeply to be checked") from None
             return Tool(
                 function,
-                parameters,
+                ServerParameters(definition.input_schema, function),
                 name=server.prefix + name,
                 description=definition.description or definition.title or "",
                 timeout=server.timeout,

@@ -29,7 +29,7 @@ from agentgrammar.grammar.schema.cases import (
     tighter,
 )
 from agentgrammar.grammar.schema.layout import layout_of, quote
-from agentgrammar.grammar.schema.limits import MAX_SCHEMA_WORK, Budget
+from agentgrammar.grammar.schema.limits import MAX_SCHEMA_WORK, Fuel
 from agentgrammar.grammar.schema.loosening import MarkedNormaliser
 from agentgrammar.grammar.schema.numerals import as_decimal
 from agentgrammar.grammar.schema.scalars import admits_number
@@ -72,8 +72,8 @@ class ValueCheck:
 
     def __init__(self, type_: JsonType, root: Node, forced: Collection[Node] = ()) -> None:
         # The schema has passed the limits already, so what is left grows with the text.
-        budget = Budget(MAX_SCHEMA_WORK + _STEPS_FOR_A_CHARACTER * len(root.source))
-        self._schemas = MarkedNormaliser(type_.full_schema, budget)
+        fuel = Fuel(MAX_SCHEMA_WORK + _STEPS_FOR_A_CHARACTER * len(root.source))
+        self._schemas = MarkedNormaliser(type_.full_schema, fuel)
         self._builder = Builder(self._schemas, layout_of("flexible"), lenient=True)
         self._unenforced = {gap.path for gap in type_.grammar.unenforced}
         self._root, self._forced = root, forced
@@ -98,7 +98,7 @@ class ValueCheck:
         return self._known[key]
 
     def _case(self, case: Case, node: Node, nearest: bool) -> list[Finding]:
-        self._schemas.budget.spend(1)
+        self._schemas.fuel.spend(1)
         mark = self._schemas.mark_of(case)
         nearest, inner, replacement = nearest or mark.nearest, [], None
         if isinstance(case, ObjectCase):

@@ -92,7 +92,7 @@ class _Keyed:
         return _framed((self._style.before_key, ""), KEY, Exact(name))
 
     def other_key(self, language: Automaton, declared: list[str], lengths: StringCase) -> Grammar:
-        with self._builder.budget.metered():
+        with self._builder.fuel.metered():
             names = intersect(language, pattern_automaton(UNDECLARED_KEY, search=False))
             names = intersect(names, complement(from_strings(declared)))
             key = chars(names, "text", lengths.min, lengths.max)

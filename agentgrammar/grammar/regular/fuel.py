@@ -20,7 +20,7 @@ MAX_UNICODE_RANGES: Final = 30_000
 800. As bytes of JSON each takes about 8 edges, and the engine would refuse more in mid-run."""
 
 
-class Budget:
+class Fuel:
     """The steps that one piece of work may still use."""
 
     __slots__ = ("ranges", "steps")
@@ -29,7 +29,7 @@ class Budget:
         self.steps = steps
         self.ranges = ranges
         """The most ranges beyond ASCII in any one automaton, if they are bounded."""
-        if (opened := OPENED_BUDGETS.get()) is not None:
+        if (opened := OPENED_FUEL.get()) is not None:
             opened.append((self, steps))
 
     def spend(self, steps: int) -> None:
@@ -44,10 +44,10 @@ class Budget:
         )
 
 
-OPENED_BUDGETS: Final[ContextVar[list[tuple[Budget, int]] | None]] = ContextVar(
-    "opened_budgets", default=None
+OPENED_FUEL: Final[ContextVar[list[tuple[Fuel, int]] | None]] = ContextVar(
+    "opened_fuel", default=None
 )
-"""Set to a list, it collects each new budget and its size, so that a caller can bound their sum."""
+"""Set to a list, it collects each new `Fuel` and its size, so that a caller can bound their sum."""
 
 
 def check_states(count: int) -> None:
