@@ -8,6 +8,7 @@ import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from agentgrammar.dialects import Dialect, named_dialect
@@ -43,6 +44,8 @@ class Model(ABC):
     """Internal: the most keys of an object in a call that it can take in any order."""
     vocabulary: "Vocabulary | None" = None
     """Set by a back end that yields tokens, and left alone by one that yields text."""
+    _context_length: int | None = None
+    """How many tokens a prompt and its reply may have together. `encode` refuses a longer one."""
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class Model(ABC):
     async def encode(self, chat: Chat) -> Prompt:
         """The prompt for the assistant's next turn."""
         self._check_open()
-        return await asyncio.to_thread(self.template.encode, chat)
+        return await asyncio.to_thread(self._write_prompt, chat)
 
     def close(self) -> None:
         """Release what the model holds. A run that still uses it fails."""
@@ -96,6 +99,9 @@ class Model(ABC):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    def _write_prompt(self, chat: Chat) -> Prompt:
+        return self.template.encode(replace(chat, context_length=self._context_length))
 
     def _check_open(self) -> None:
         if self._closed:

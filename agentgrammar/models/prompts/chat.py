@@ -20,6 +20,8 @@ class Chat:
     """The protocol and the answer's schema. It comes last in the system prompt."""
     reminder: str = ""
     """What follows tool results if the chat template has no place for them."""
+    context_length: int | None = None
+    """How many tokens the prompt and the reply may have together, if the model knows."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,16 +5,20 @@ The template is probed once, here, so one that can't work fails before any run.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 from tokenizers import Tokenizer
 
 from agentgrammar.dialects import Dialect
-from agentgrammar.dialects.detection import Entry, Support, fit_dialect
+from agentgrammar.dialects.detection import Entry, fit_dialect
 from agentgrammar.errors import ModelError, UserError
 from agentgrammar.models.prompts.chat import Chat, Prompt
-from agentgrammar.models.prompts.encoder import PromptEncoder
-from agentgrammar.models.prompts.layout import lay_out
+from agentgrammar.models.prompts.encoder import PromptEncoder, TooManyTokens
+from agentgrammar.models.prompts.layout import Shield, lay_out
+
+_COUNTED_EXCESS: Final = 2**14
+"""How many tokens past the context are still counted, so that the error can give the length."""
+_AMPLE_CHARACTERS: Final = 16  # for one token, which in prose has about 4
 
 
 class ChatTemplate:
@@ -51,20 +55,41 @@ class ChatTemplate:
         self.encoder = PromptEncoder(backend, also=_sought_by_templates(self.dialect))
 
     def encode(self, chat: Chat) -> Prompt:
+        limit = chat.context_length
+        if limit is None:
+            return self.encoder.encode(self._write(chat, self.encoder.shield))
+        most = limit + _COUNTED_EXCESS
         try:
-            return self._encode(chat, self._support)
-        except ModelError:
-            if not (chat.tools and self._support.tools):
-                raise
-        # A template may fail on a schema that its authors never thought of.
-        return self._encode(chat, replace(self._support, tools=False))
+            self._check_size(chat, most)
+            prompt = self.encoder.encode(self._write(chat, self.encoder.shield), most)
+        except TooManyTokens:
+            raise _too_long(f"over {most}", limit) from None
+        if len(prompt.tokens) >= limit:
+            raise _too_long(str(len(prompt.tokens)), limit)
+        return prompt
 
     def count(self, text: str) -> int:
         return self.encoder.count(text)
 
-    def _encode(self, chat: Chat, support: Support) -> Prompt:
-        messages, tools = lay_out(chat, self.dialect, self.encoder.shield, support)
-        return self.encoder.encode(self._render(messages, tools))
+    def _check_size(self, chat: Chat, most: int) -> None:
+        """Refuses a huge message by its start alone, at a cost that the context bounds.
+
+        Its size is no proof: a template may drop or trim it, and so may a tokenizer.
+        """
+        size = most * _AMPLE_CHARACTERS
+        if any(len(message.content) > size for message in chat.messages):
+            clipped = self._write(chat, lambda text: self.encoder.shield(text[:size]))
+            self.encoder.encode(clipped, most)
+
+    def _write(self, chat: Chat, shield: Shield) -> str:
+        try:
+            return self._render(*lay_out(chat, self.dialect, shield, self._support))
+        except ModelError:
+            if not (chat.tools and self._support.tools):
+                raise
+        # A template may fail on a schema that its authors never thought of.
+        as_text = replace(self._support, tools=False)
+        return self._render(*lay_out(chat, self.dialect, shield, as_text))
 
     def _render(self, messages: list[Entry], tools: list[Entry]) -> str:
         if self._as_parts:
@@ -86,6 +111,13 @@ class ChatTemplate:
             return self._render(messages, tools)
         except ModelError:
             return None
+
+
+def _too_long(tokens: str, limit: int) -> ModelError:
+    return ModelError(
+        f"the prompt has {tokens} tokens, and the model's context holds {limit} with the reply; "
+        "shorten the history or the tools' results"
+    )
 
 
 def _sought_by_templates(dialect: Dialect) -> list[str]:
