@@ -8,7 +8,7 @@ import httpx
 import pytest
 from pydantic import BaseModel, Field
 
-from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated
+from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated, UserError
 from agentgrammar.dialects.families import DIALECTS
 from agentgrammar.events import RunEnd, TextDelta, ThinkingDelta, ToolCall, TurnEnd
 from agentgrammar.grammar import choice, ebnf, json_schema, literal, nodes, repeat, sequence, tag
@@ -17,6 +17,7 @@ from agentgrammar.messages import UserMessage
 from agentgrammar.models import LlamaCppModel, Sampling
 from agentgrammar.models.prompts.chat import Chat
 from agentgrammar.protocols import Answer, Think
+from benchmarks.vocabularies import from_hub
 from tests.grammar.export.random_cases import random_grammar
 from tests.grammar.export.test_dialects import turn_in
 from tests.grammar.sampling import SCALE
@@ -90,8 +91,30 @@ async def test_a_turn_is_cut_off_at_max_tokens(model):
 
 
 async def test_a_prompt_that_is_too_long_is_refused(model):
-    with pytest.raises(ModelError, match="context size"):
+    with pytest.raises(ModelError, match=r"prompt has \d+ tokens.*holds 2048"):  # one slot's
         await Agent(model).run("Go on. " * 2000)
+
+
+async def test_the_longest_prompt_that_we_take_is_the_servers_longest(server, model):
+    overhead = len((await model.encode(Chat("", [UserMessage("a")]))).tokens)
+    longest = "a" + " a" * (2047 - overhead)
+    prompt = await model.encode(Chat("", [UserMessage(longest)]))
+    async with aclosing(model.generate(prompt, literal("one two three"), Sampling())) as turn:
+        *_, stop = [chunk async for chunk in turn]
+    assert (stop.reason, stop.input_tokens) == ("length", 2047)
+    with pytest.raises(ModelError, match="has 2048 tokens"):
+        await model.encode(Chat("", [UserMessage(longest + " a")]))
+    body = {"prompt": [1] * 2048, "n_predict": 1}
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {server.key}"}) as client:
+        assert (await client.post(f"{server.url}/completion", json=body)).status_code == 400
+
+
+async def test_another_models_tokenizer_is_refused(server):
+    other = from_hub("openai-community/gpt2")
+    other.chat_template = tokenizer_with().chat_template
+    async with LlamaCppModel(server.url, tokenizer=other, api_key=server.key) as model:
+        with pytest.raises(UserError, match="has another tokenizer"):
+            await Agent(model).run("Go.")
 
 
 async def test_a_wrong_key_is_refused(server):

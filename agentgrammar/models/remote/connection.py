@@ -10,7 +10,7 @@ import logging
 import random
 import re
 import time
-from asyncio import run, sleep
+from asyncio import run, sleep, timeout
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
@@ -29,6 +29,7 @@ FIRST_PAUSE: Final = 0.5
 """In seconds. Each retry waits twice as long as the one before, less up to a quarter."""
 LONGEST_PAUSE: Final = 60.0
 """A server that asks for a longer wait fails the run at once."""
+QUESTION_TIMEOUT: Final = 10.0
 
 _PASSING_STATUSES: Final = (408, 429, 500, 502, 503, 504)
 # Not a read timeout: the server may still be at work, and the caller has said how long to wait.
@@ -37,6 +38,10 @@ _KEPT_BYTES: Final = 16_384
 _QUOTED_CHARACTERS: Final = 500
 
 _log: Final = logging.getLogger("agentgrammar")
+
+
+class Unavailable(Exception):
+    """The server can't answer now, but may later."""
 
 
 class Connection:
@@ -57,23 +62,38 @@ class Connection:
         with ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-connect") as thread:
             return thread.submit(run, self._get(path)).result()
 
+    async def ask(self, path: str, body: object = None) -> dict[str, Any]:
+        """One try at a route that the server may lack. With no usable answer, the dict is empty."""
+        client = await self._clients.current()
+        if client.is_closed:
+            raise Unavailable
+        request = self._request(client, "GET" if body is None else "POST", path, json=body)
+        try:
+            async with timeout(QUESTION_TIMEOUT):
+                response = await client.send(request)
+        except _PASSING_ERRORS:
+            pass
+        except (httpx.HTTPError, TimeoutError):
+            return {}
+        else:
+            self._clients.note(response)
+            if response.status_code not in _PASSING_STATUSES:
+                return (response.is_success and _parsed(response.text)) or {}
+        raise Unavailable
+
     async def stream(self, path: str, body: bytes) -> AsyncGenerator[Any, None]:
         """The JSON of each event in the reply. Closing this closes the connection."""
         headers = {"Accept": "text/event-stream", "Content-Type": "application/json"}
         async with aclosing(await self._send("POST", path, headers, body)) as response:
             if "text/event-stream" not in response.headers.get("Content-Type", ""):
                 raise self.failure("didn't reply with a stream", await _message_in(response))
-            tail = bytearray()
-            async with aclosing(self._chunks(response, tail)) as chunks:
+            async with aclosing(self._chunks(response)) as chunks:
                 kind = {"Content-Type": "text/event-stream"}
                 source = EventSource(httpx.Response(200, headers=kind, content=chunks))
                 async with aclosing(source.aiter_sse()) as events:
                     async for event in events:
                         if event.data and event.data != "[DONE]":
                             yield self._frame(event.data, is_error=event.event == "error")
-        # llama.cpp once sent errors in a field of its own, which a reader of events skips.
-        if error := re.search(rb"^error: (.*)", tail, re.MULTILINE):
-            raise self.failure("failed", _message(error[1].decode(errors="replace")))
 
     def failure(self, what: str, detail: object = "") -> ModelError:
         """`detail` came from outside, so it is quoted."""
@@ -95,17 +115,23 @@ class Connection:
 
     async def _get(self, path: str) -> Any:
         async with aclosing(await self._send("GET", path, {})) as response:
-            chunks = [chunk async for chunk in self._chunks(response, bytearray())]
+            chunks = [chunk async for chunk in self._chunks(response)]
         return self._frame(b"".join(chunks).decode(errors="replace"))
+
+    def _request(
+        self, client: httpx.AsyncClient, method: str, path: str, **options: Any
+    ) -> httpx.Request:
+        request = client.build_request(method, self.base_url + path, **options)
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key.get_secret_value()}"
+        return request
 
     async def _send(
         self, method: str, path: str, headers: dict[str, str], body: bytes | None = None
     ) -> httpx.Response:
         """A successful response whose body is unread."""
         client = await self._clients.current()
-        request = client.build_request(method, self.base_url + path, headers=headers, content=body)
-        if self._key:
-            request.headers["Authorization"] = f"Bearer {self._key.get_secret_value()}"
+        request = self._request(client, method, path, headers=headers, content=body)
         retries = 0
         while True:
             if client.is_closed:
@@ -144,14 +170,9 @@ class Connection:
                 what, pause = f"{what} and asked for a wait of {pause:.0f} s", None
         return self.failure(what, await _message_in(response)), pause
 
-    async def _chunks(
-        self, response: httpx.Response, tail: bytearray
-    ) -> AsyncGenerator[bytes, None]:
-        """The body, whose last bytes are also kept in `tail`."""
+    async def _chunks(self, response: httpx.Response) -> AsyncGenerator[bytes, None]:
         try:
             async for chunk in response.aiter_bytes():
-                tail += chunk
-                del tail[:-_KEPT_BYTES]
                 yield chunk
             return
         except httpx.HTTPError as error:

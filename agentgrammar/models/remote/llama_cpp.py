@@ -6,6 +6,7 @@ stretch of thinking, and llama.cpp only builds a whole mask when its first choic
 
 from collections.abc import Callable
 from typing import Any, Final
+from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
@@ -53,6 +54,15 @@ class LlamaCppModel(RemoteModel):
     def _ask_tokenizer(self) -> object:
         properties = self._connection.get("/props")
         return properties.get("model_alias") or properties.get("model_path")
+
+    async def _ask_context_length(self) -> object:
+        query = f"?{urlencode({'model': self._model})}" if self._model else ""  # for a router
+        slot = (await self._connection.ask(f"/props{query}")).get("default_generation_settings")
+        return slot.get("n_ctx") if isinstance(slot, dict) else None
+
+    def _tokenize_body(self, text: str) -> dict[str, Any]:
+        model = {"model": self._model} if self._model else {}
+        return {**model, "content": text, "add_special": False, "parse_special": True}
 
 
 class _Frame(BaseModel):

@@ -1,6 +1,7 @@
 """What the remote models share: how one is set up, and the flow of a turn.
 
-A turn is one request, and one more each time that a text spends its token budget.
+A turn is one request, and one more each time that a text spends its token budget. Before
+the first, the server is asked for the size of its context, and to tokenise a probe.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, ClassVar, Final
@@ -25,20 +26,21 @@ from agentgrammar.grammar.export import Export
 from agentgrammar.grammar.nodes import EMPTY, NOTHING, Unenforced
 from agentgrammar.models.base import Model
 from agentgrammar.models.chunks import Chunk, Stop, TextChunk
-from agentgrammar.models.prompts.chat import Prompt
+from agentgrammar.models.prompts.chat import Chat, Prompt
 from agentgrammar.models.prompts.chat_template import ChatTemplate
 from agentgrammar.models.remote.budgets import BudgetKeeper, Cut
-from agentgrammar.models.remote.connection import Connection
+from agentgrammar.models.remote.connection import Connection, Unavailable
 from agentgrammar.models.remote.loading import AddedTokens, load_tokenizer
+from agentgrammar.models.remote.probe import TokenizerProbe
 from agentgrammar.models.remote.remainder import remainder
 from agentgrammar.models.remote.reply import ServerReply
 from agentgrammar.models.remote.wire import Delta, ServerFault, ServerRequest
 from agentgrammar.models.sampling import Sampling
 
+LINGER: Final = 0.1
+"""Seconds that a finished reply is given for its usage and its end, which frees the connection."""
+
 _KEPT_EXPORTS: Final = 32
-# How vLLM and SGLang refuse a request whose prompt and `max_tokens` don't fit together.
-_CONTEXT_LENGTH: Final = re.compile(r"maximum context length (?:is|of) ([0-9]{1,12}) tokens")
-_RESERVED_TOKENS: Final = 16  # SGLang keeps a few of them for speculative decoding
 
 _log: Final = logging.getLogger("agentgrammar")
 
@@ -91,10 +93,21 @@ class RemoteModel(Model):
         self._added = AddedTokens.of(tokenizer, self.generation_config, self.dialect)
         self._exported = lru_cache(_KEPT_EXPORTS)(self._export)
         self._warned: set[Unenforced] = set()
-        self._context_length: int | None = None
+        self._probe = TokenizerProbe(tokenizer, self._added.stops.values())
+        self._knows_server = False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._connection.base_url!r}, model={self.name!r})"
+
+    async def encode(self, chat: Chat) -> Prompt:
+        self._check_open()
+        if not self._knows_server:
+            await self._ask_server()
+        try:
+            return await super().encode(chat)
+        except ModelError:
+            self._knows_server = False  # it may be restarted with a larger context
+            raise
 
     async def generate(
         self, prompt: Prompt, grammar: Grammar, sampling: Sampling
@@ -147,6 +160,32 @@ class RemoteModel(Model):
     def _ask_tokenizer(self) -> object:
         """Where the server says that its model or tokenizer came from."""
 
+    @abstractmethod
+    async def _ask_context_length(self) -> object:
+        """The most tokens that the server takes in a prompt and its reply together."""
+
+    @abstractmethod
+    def _tokenize_body(self, text: str) -> dict[str, Any]:
+        """A request to `/tokenize`, which all three servers answer with `tokens`."""
+
+    async def _ask_server(self) -> None:
+        """Learns what the server will tell. Behind a proxy, that may be nothing."""
+        self._knows_server = False
+        answered = 0
+        with suppress(Unavailable):
+            length = await self._ask_context_length()
+            self._context_length = length if type(length) is int and length > 0 else None
+            answered += 1
+        with suppress(Unavailable):
+            reply = await self._connection.ask("/tokenize", self._tokenize_body(self._probe.text))
+            if misread := self._probe.misreading(reply.get("tokens")):
+                said = self._connection.failure(
+                    "has another tokenizer. Ours reads its ids as", misread
+                )
+                raise UserError(f"{said}. Give tokenizer= the Hub id or folder of the served model")
+            answered += 1
+        self._knows_server = answered == 2
+
     def _served_tokenizer(self) -> str:
         try:
             source = self._ask_tokenizer()
@@ -179,31 +218,49 @@ class RemoteModel(Model):
             yield chunk
 
     async def _deltas(self, request: ServerRequest) -> AsyncGenerator[Delta, None]:
-        """One reply. If `max_tokens` won't fit in the context, it asks for as many as will."""
-        while True:
+        """One reply. If a request is refused because the context has shrunk, it is fitted anew."""
+        while fitted := self._fitted(request):
             self._check_open()
-            fitted, started = self._fitted(request), False
-            body = json.dumps(self._body(fitted), separators=(",", ":")).encode()
-            read = self._frame_reader()
+            started = False
             try:
-                async with aclosing(self._connection.stream(self._path, body)) as frames:
-                    async for frame in frames:
+                async with aclosing(self._stream(fitted)) as deltas:
+                    async for delta in deltas:
                         started = True
-                        yield self._read(read, frame)
+                        yield delta
                 return
-            except ModelError as error:
-                if started or not (found := _CONTEXT_LENGTH.search(str(error))):
+            except ModelError:
+                if started:
                     raise
-                self._context_length = int(found[1])
-                if self._fitted(request).max_tokens >= fitted.max_tokens:
+                await self._ask_server()
+                refitted = self._fitted(request)
+                if not refitted or refitted.max_tokens >= fitted.max_tokens:
                     raise
+        yield Delta(end="length")
 
-    def _fitted(self, request: ServerRequest) -> ServerRequest:
+    async def _stream(self, request: ServerRequest) -> AsyncGenerator[Delta, None]:
+        body = json.dumps(self._body(request), separators=(",", ":")).encode()
+        read = self._frame_reader()
+        last: list[Delta] = []
+        async with aclosing(self._connection.stream(self._path, body)) as frames:
+            async for frame in frames:
+                delta = self._read(read, frame)
+                if delta.end:
+                    last.append(delta)
+                    break
+                yield delta
+            with suppress(TimeoutError, ModelError):  # the reply is whole, whatever happens now
+                async with asyncio.timeout(LINGER):
+                    async for frame in frames:
+                        last.append(self._read(read, frame))
+        for delta in last:
+            yield delta
+
+    def _fitted(self, request: ServerRequest) -> ServerRequest | None:
+        """With no more `max_tokens` than the context has room for, or `None` if it is full."""
         if self._context_length is None:
             return request
-        room = self._context_length - _RESERVED_TOKENS - len(request.prompt)
-        # With no room, the server's own refusal of the prompt says it best.
-        return replace(request, max_tokens=min(request.max_tokens, room)) if room > 0 else request
+        room = self._context_length - len(request.prompt)
+        return replace(request, max_tokens=min(request.max_tokens, room)) if room > 0 else None
 
     def _read(self, read: Callable[[Any], Delta], frame: Any) -> Delta:
         try:

@@ -48,6 +48,14 @@ class SGLangModel(RemoteModel):
         info = self._connection.get("/get_model_info")  # newer servers also have /model_info
         return info.get("tokenizer_path") or info.get("model_path")
 
+    async def _ask_context_length(self) -> object:
+        # Unlike the length in /v1/models, this allows for the KV cache and EAGLE's draft tokens.
+        longest_prompt = (await self._connection.ask("/server_info")).get("max_req_input_len")
+        return longest_prompt + 1 if isinstance(longest_prompt, int) else None
+
+    def _tokenize_body(self, text: str) -> dict[str, Any]:
+        return {"prompt": text, "add_special_tokens": False}
+
 
 class _Finish(BaseModel):
     type: str

@@ -49,11 +49,9 @@ class VLLMModel(RemoteModel):
         return _Frames().read
 
     def _ask_tokenizer(self) -> object:
-        try:
-            cards = {card.id: card for card in _Cards(**self._connection.get("/v1/models")).data}
-        except ValidationError:
+        if not (cards := _cards(self._connection.get("/v1/models"))):
             return None
-        card = cards.get(self._model or next(iter(cards), ""))
+        card = cards.get(self._model or next(iter(cards)))
         if card is None:
             served = self._connection.failure(f"has no model {self._model!r}, only", list(cards))
             raise UserError(str(served))
@@ -61,15 +59,32 @@ class VLLMModel(RemoteModel):
         base = cards.get(card.parent or "", card)  # an adapter has its base model's tokenizer
         return base.root or base.id
 
+    async def _ask_context_length(self) -> object:
+        cards = _cards(await self._connection.ask("/v1/models"))
+        card = cards.get(self._model or next(iter(cards), ""))
+        return card and cards.get(card.parent or "", card).max_model_len
+
+    def _tokenize_body(self, text: str) -> dict[str, Any]:
+        model = {"model": self._model} if self._model else {}
+        return {**model, "prompt": text, "add_special_tokens": False}
+
 
 class _Card(BaseModel):
     id: str
     root: str | None = None
     parent: str | None = None
+    max_model_len: int | None = None
 
 
 class _Cards(BaseModel):
     data: list[_Card]
+
+
+def _cards(listing: object) -> dict[str, _Card]:
+    try:
+        return {card.id: card for card in _Cards.model_validate(listing).data}
+    except ValidationError:
+        return {}
 
 
 class _Choice(BaseModel):

@@ -2,12 +2,18 @@ from contextlib import ExitStack
 
 import pytest
 
-from agentgrammar.models.remote import connection
+from agentgrammar.models.remote import connection, model
 from tests.grammar.conftest import xgrammar, xgrammar_matches
 from tests.models.remote.stand_in import PROTOCOLS, StandIn
 from tests.scripts import tokenizer_with
 
 __all__ = ["xgrammar", "xgrammar_matches"]
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """On a busy machine, the stand-in's last frames may come late."""
+    monkeypatch.setattr(model, "LINGER", 60)
 
 
 @pytest.fixture

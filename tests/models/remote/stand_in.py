@@ -40,11 +40,13 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies, self.requests = [], []
+        self.routes, self.questions = {}, []
+        """Standing replies to what a model asks before a turn, by path, and those requests."""
         self.hung_up = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def play(self, *replies):
-        self.replies += (reply if isinstance(reply, Reply) else Reply(reply) for reply in replies)
+        self.replies += (Reply(reply) if isinstance(reply, list) else reply for reply in replies)
 
     def __exit__(self, *exception):
         self.shutdown()
@@ -61,15 +63,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append(
-            SimpleNamespace(
-                path=self.path,
-                headers=self.headers,
-                body=json.loads(body or "null"),
-                port=self.client_address[1],
-            )
+        request = SimpleNamespace(
+            path=self.path,
+            headers=self.headers,
+            body=json.loads(body or "null"),
+            port=self.client_address[1],
         )
-        reply = self.server.replies.pop(0)
+        if self.command == "POST" and self.path != "/tokenize":
+            self.server.requests.append(request)
+            reply = self.server.replies.pop(0)
+        else:
+            self.server.questions.append(request)
+            reply = self.server.routes.get(self.path.partition("?")[0], plain(b"Not Found", 404))
+        if callable(reply):
+            reply = reply(request.body)
         if reply.status:
             self.send_response(reply.status)
             for name, value in {**reply.headers, "Transfer-Encoding": "chunked"}.items():
@@ -117,6 +124,11 @@ class VLLM:
         grammar = {"structural_tag": body["response_format"]}
         return SimpleNamespace(prompt=body["prompt"], grammar=grammar, limit=body["max_tokens"])
 
+    def context(self, length):
+        """The route that tells of room for `length` tokens."""
+        cards = [{"id": "prod", "max_model_len": length}, {"id": "sql", "parent": "prod"}]
+        return {"/v1/models": plain({"data": cards})}
+
 
 class SGLang:
     model, path = SGLangModel, "/generate"
@@ -146,6 +158,12 @@ class SGLang:
         limit = parameters["max_new_tokens"]
         return SimpleNamespace(prompt=body["input_ids"], grammar=grammar, limit=limit)
 
+    def context(self, length):
+        """With EAGLE, which reserves 64 tokens here. A prompt must leave 6 more."""
+        info = {"max_req_len": length + 64, "max_req_input_len": length - 6}
+        card = {"id": "prod", "max_model_len": length + 64}
+        return {"/server_info": plain(info), "/v1/models": plain({"data": [card]})}
+
 
 class LlamaCpp:
     model, path = LlamaCppModel, "/completion"
@@ -169,6 +187,9 @@ class LlamaCpp:
     def asked(self, body):
         grammar = {"ebnf": body["grammar"]}
         return SimpleNamespace(prompt=body["prompt"], grammar=grammar, limit=body["n_predict"])
+
+    def context(self, length):
+        return {"/props": plain({"default_generation_settings": {"n_ctx": length}})}
 
 
 PROTOCOLS = {

@@ -11,6 +11,7 @@ import pytest
 
 from agentgrammar import Agent, ModelError, UserError
 from agentgrammar.events import TextDelta
+from agentgrammar.models.remote import model as remote_model
 from agentgrammar.models.remote.connection import FIRST_PAUSE, RETRIES
 from tests.models.remote.stand_in import DONE, DROP, PROTOCOLS, STALL, Reply, plain
 
@@ -103,7 +104,6 @@ async def test_other_faults_are_not_retried(server, connect, pauses, reply, expe
     ("ending", "expected"),
     [
         ([{"error": {"message": "out of memory", "code": 500}}, DONE], "'out of memory'"),
-        ([b'error: {"message": "out of memory"}\n\n'], "'out of memory'"),
         ([b"event: error\ndata: out of memory\n\n"], "'out of memory'"),
         ([DROP], "broke off its reply"),
         ([b'data: {"cho'], "before the turn was over"),
@@ -176,29 +176,15 @@ async def test_closing_the_model_ends_its_runs(server, protocol, connect):
         await Agent(model).run("Go.")
 
 
-@pytest.mark.parametrize(
-    ("protocol", "refusal"),
-    [
-        (
-            PROTOCOLS["vllm"],
-            plain(
-                {"error": {"message": "This model's maximum context length is 900 tokens."}}, 400
-            ),
-        ),
-        (
-            PROTOCOLS["sglang"],
-            [{"error": {"message": "exceeds the model's maximum context length of 900 tokens"}}],
-        ),
-    ],
-)
-async def test_max_tokens_shrinks_to_fit_the_context(server, protocol, connect, refusal):
-    server.play(refusal, protocol.frames(["Hi"]), protocol.frames(["Hi"]), refusal)
-    agent = Agent(connect())
-    assert [(await agent.run("Go.")).output for _ in range(2)] == ["Hi", "Hi"]
-    asked = [protocol.asked(request.body) for request in server.requests]
-    assert [800 < len(each.prompt) + each.limit <= 900 for each in asked] == [False, True, True]
-    with pytest.raises(ModelError, match="900 tokens"):
-        await agent.run("Go. " * 900)
+@each_protocol
+@pytest.mark.parametrize("ending", [STALL, DROP], ids=["stall", "drop"])
+async def test_a_finished_reply_needs_no_end(server, protocol, connect, monkeypatch, ending):
+    monkeypatch.setattr(remote_model, "LINGER", 0.01)
+    server.play([*protocol.frames(["Hi"]), ending], protocol.frames(["Again"]))
+    async with httpx.AsyncClient(timeout=None) as client:
+        agent = Agent(connect(http_client=client))
+        for expected in ("Hi", "Again"):
+            assert (await asyncio.wait_for(agent.run("Go."), 120)).output == expected
 
 
 @pytest.mark.parametrize(

@@ -86,11 +86,11 @@ def test_the_chat_template_takes_variables(server, protocol, connect):
 
 async def test_the_server_says_which_tokenizer_to_load(server, folder):
     cards = [{"id": "prod", "root": str(folder)}, {"id": "sql", "root": "/lora", "parent": "prod"}]
-    server.play(
-        *[plain({"data": cards})] * 2,
-        plain({"model_path": "/weights", "tokenizer_path": str(folder)}),
-        plain({"model_alias": SMALL_MODEL, "model_path": "/weights.gguf"}),
-    )
+    server.routes = {
+        "/v1/models": plain({"data": cards}),
+        "/get_model_info": plain({"model_path": "/weights", "tokenizer_path": str(folder)}),
+        "/props": plain({"model_alias": SMALL_MODEL, "model_path": "/weights.gguf"}),
+    }
     models = [
         VLLMModel(server.url + "/v1/"),
         VLLMModel(server.url, model="sql"),
@@ -98,7 +98,7 @@ async def test_the_server_says_which_tokenizer_to_load(server, folder):
         LlamaCppModel(server.url),
     ]
     assert [model.name for model in models] == ["prod", "sql", str(folder), SMALL_MODEL]
-    paths = [request.path for request in server.requests]
+    paths = [request.path for request in server.questions]
     assert paths == ["/v1/models", "/v1/models", "/get_model_info", "/props"]
     server.play(PROTOCOLS["vllm"].frames(["Hi"]))
     async with models[1] as model:
@@ -116,7 +116,7 @@ async def test_the_server_says_which_tokenizer_to_load(server, folder):
     ],
 )
 def test_a_server_that_names_no_tokenizer(server, kind, options, reply, error, expected):
-    server.play(reply)
+    server.routes = dict.fromkeys(["/v1/models", "/get_model_info", "/props"], reply)
     with pytest.raises(error, match=expected):
         kind(server.url, **options)
 
