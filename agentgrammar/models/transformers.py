@@ -4,13 +4,10 @@ Prompts are written on one thread and decoded on another, so the event loop stay
 run needn't wait for a forward pass. The runtime itself is in `local`.
 """
 
-import asyncio
 import os
 from collections.abc import AsyncGenerator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Final
-from weakref import WeakValueDictionary
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -18,12 +15,13 @@ from agentgrammar.checks import check_count
 from agentgrammar.dialects import Dialect
 from agentgrammar.engine import Engine, Vocabulary
 from agentgrammar.engine.tokenizers import find_stop_tokens
-from agentgrammar.errors import ModelError, UserError
+from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar
 from agentgrammar.models.base import Model
 from agentgrammar.models.chunks import Chunk
 from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
+from agentgrammar.models.local.forks import call_torch, survives_fork
 from agentgrammar.models.local.loading import load_model, load_tokenizer
 from agentgrammar.models.local.network import network_for
 from agentgrammar.models.local.scheduler import Scheduler
@@ -76,40 +74,28 @@ class TransformersModel(Model):
         )
         loaded: Any = model
         if isinstance(model, str | os.PathLike):
-            loaded = load_model(os.fspath(model), from_pretrained_options)
+            loaded = call_torch(load_model, os.fspath(model), from_pretrained_options)
         self.name = loaded.name_or_path or None
         self.generation_config = vars(loaded.generation_config)
 
         config = loaded.config.get_text_config()
-        self._context_length: int | None = getattr(config, "max_position_embeddings", None)
+        self._context_length = getattr(config, "max_position_embeddings", None)
         stops = find_stop_tokens(tokenizer, loaded.config.to_dict(), self.generation_config)
         self.vocabulary = Vocabulary.from_tokenizer(
             tokenizer, size=config.vocab_size, stop_tokens=stops or None
         )
         self.engine = Engine(self.vocabulary)
-        batcher = Batcher(network_for(loaded), self.engine, kv_cache_bytes)
+        batcher = Batcher(call_torch(network_for, loaded), self.engine, kv_cache_bytes)
         self._timings = batcher.timings
-        self._scheduler = Scheduler(batcher, max_batch_size)
-        self._encoder = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-prompts")
-        self._queues = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+        self._scheduler = Scheduler(batcher, max_batch_size, survives_fork=survives_fork(loaded))
 
     def timings(self) -> Timings:
         """The time spent so far in the engine and in the model, and the work done in it."""
         return replace(self._timings)
 
     async def encode(self, chat: Chat) -> Prompt:
-        loop = asyncio.get_running_loop()
-        # Runs queue here while the batch is full, so that they hold no prompts as they wait. Each
-        # event loop has its own queue, since one loop may be blocked on a run in another.
-        async with self._queues.setdefault(loop, asyncio.Lock()):
-            self._check_open()
-            prompt = await loop.run_in_executor(self._encoder, self._encode_when_needed, chat)
-        if self._context_length and len(prompt.tokens) >= self._context_length:
-            raise ModelError(
-                f"the prompt has {len(prompt.tokens)} tokens, and the model's context holds "
-                f"{self._context_length} with the reply; shorten the history or the tools' results"
-            )
-        return prompt
+        self._check_open()
+        return await self._scheduler.write_prompt(lambda: self._write_prompt(chat))
 
     def generate(
         self, prompt: Prompt, grammar: Grammar, sampling: Sampling
@@ -130,12 +116,7 @@ class TransformersModel(Model):
         if not self._closed:
             super().close()
             self._scheduler.close()
-            self._encoder.shutdown()
             self.engine.close()
-
-    def _encode_when_needed(self, chat: Chat) -> Prompt:
-        self._scheduler.wait_for_room()
-        return self.template.encode(chat)
 
 
 def _check_sizes(max_batch_size: int | None, kv_cache_bytes: int | None) -> None:

@@ -5,10 +5,20 @@ the user asks for it.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    PreTrainedConfig,
+)
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+)
 
 from agentgrammar.errors import UserError
 from agentgrammar.models.local.device import is_out_of_memory
@@ -28,15 +38,15 @@ _SOURCE_OPTIONS = (
 
 
 def load_tokenizer(source: str, options: Mapping[str, Any]) -> Any:
-    shared = {name: options[name] for name in _SOURCE_OPTIONS if name in options}
-    return _load(AutoTokenizer, source, shared)
+    # Where mistral-common is installed, the default is its tokenizer, which has no chat template.
+    return _load(AutoTokenizer, source, {**_source_options(options), "mistral_format": False})
 
 
 def load_model(source: str, options: Mapping[str, Any]) -> Any:
     options = {"device_map": "auto", **options}
     if "torch_dtype" not in options:
         options.setdefault("dtype", default_dtype(options["device_map"]))
-    return _load(AutoModelForCausalLM, source, options)
+    return _load(_auto_class(source, options), source, options)
 
 
 def default_dtype(device_map: object) -> str:
@@ -50,6 +60,26 @@ def default_dtype(device_map: object) -> str:
     return "auto"
 
 
+def _source_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in _SOURCE_OPTIONS if name in options}
+
+
+def _auto_class(source: str, options: Mapping[str, Any]) -> Any:
+    """transformers lists many chat models that can also see only as image-text-to-text."""
+    config: dict[str, Any] = {}
+    with suppress(OSError, TypeError, ValueError):  # loading will say what is wrong
+        config, _ = PreTrainedConfig.get_config_dict(source, **_source_options(options))
+    kind = config.get("model_type")
+    has_own_code = "AutoModelForCausalLM" in config.get("auto_map", ())
+    if (
+        kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        and kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        and not (has_own_code and options.get("trust_remote_code"))
+    ):
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
+
+
 def _load(auto_class: Any, source: str, options: Mapping[str, Any]) -> Any:
     try:
         return auto_class.from_pretrained(source, **{"trust_remote_code": False, **options})
@@ -58,6 +88,8 @@ def _load(auto_class: Any, source: str, options: Mapping[str, Any]) -> Any:
             f"can't load the model {source!r}. It should be the id of a language model on the "
             f"Hugging Face Hub, or a folder that holds one. transformers says: {error}"
         ) from error
+    except ImportError as error:
+        raise UserError(f"the model {source!r} needs a package that is missing: {error}") from error
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise

@@ -3,6 +3,8 @@
 Turns join and leave between any two steps. One that waits holds no matcher and no cache. One whose
 consumer lags is paused, unless others are waiting for its place: its consumer might be waiting for
 one of them. The thread works only while some turn can advance, so an idle model needs no closing.
+
+A fork waits for the step under way. The child gets new threads, and none of its parent's turns.
 """
 
 import asyncio
@@ -10,13 +12,17 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Final
+from weakref import WeakValueDictionary
 
 from agentgrammar.errors import AgentGrammarError, ModelError, UserError
 from agentgrammar.models.chunks import Chunk, Stop, TokenChunk
 from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.device import is_out_of_memory
+from agentgrammar.models.local.forks import watch_forks
+from agentgrammar.models.prompts.chat import Prompt
 
 STEPS_AHEAD: Final = 4
 """How far a turn may get ahead of its consumer. At 1, a slow wake-up would cost it a batch."""
@@ -50,26 +56,43 @@ class _Ticket:
 
 
 class Scheduler:
-    def __init__(self, batcher: Batcher, max_batch_size: int) -> None:
+    def __init__(self, batcher: Batcher, max_batch_size: int, *, survives_fork: bool) -> None:
         self._batcher = batcher
         self._max_batch_size = max_batch_size
+        self._survives_fork = survives_fork
+        self._closed = False
+        self._lost_in_fork = False
+        self._start()
+        watch_forks(self)
+
+    def _start(self) -> None:
         self._running: dict[Decoding, _Ticket] = {}  # only the thread touches it
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-model")
-        self._changed = threading.Condition()  # guards what follows
+        self._stepping = threading.RLock()
+        self._prompt_thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-prompts")
+        self._prompt_queues = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+        self._changed = threading.Condition()  # guards what follows, and `_closed`
         self._waiting: OrderedDict[_Ticket, None] = OrderedDict()
         self._working = False
-        self._closed = False
 
-    def wait_for_room(self) -> None:
-        """Blocks while a whole batch of turns is waiting already."""
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._waiting) < self._max_batch_size)
+    async def write_prompt(self, write: Callable[[], Prompt]) -> Prompt:
+        """Runs queue here while a whole batch is waiting, so that they hold no prompts yet."""
+
+        def when_needed() -> Prompt:
+            with self._changed:
+                self._changed.wait_for(lambda: len(self._waiting) < self._max_batch_size)
+            return write()
+
+        loop = asyncio.get_running_loop()
+        # Each event loop has its own queue, since one loop may be blocked on a run in another.
+        async with self._prompt_queues.setdefault(loop, asyncio.Lock()):
+            self._check_usable()
+            return await loop.run_in_executor(self._prompt_thread, when_needed)
 
     async def chunks(self, start: Callable[[], Decoding]) -> AsyncGenerator[Chunk, None]:
         ticket = _Ticket(start)
         with self._changed:
-            if self._closed:
-                raise _closed()
+            self._check_usable()
             self._waiting[ticket] = None
         try:
             self._wake()
@@ -88,17 +111,37 @@ class Scheduler:
             self._wake()
 
     def close(self) -> None:
-        """Fails every turn, and ends the thread after the step under way."""
+        """Fails every turn, and ends the threads after the step under way."""
         with self._changed:
             self._closed = True
             waiting = list(self._waiting)
             self._waiting.clear()
             self._changed.notify_all()
         self._thread.shutdown()
+        self._prompt_thread.shutdown()
         for ticket in (*self._running.values(), *waiting):
             ticket.send(_closed())
         self._running.clear()
         del self._batcher
+
+    def pause(self, held: ExitStack) -> None:
+        held.enter_context(self._changed)  # first, so that the thread can't start another step
+        held.enter_context(self._stepping)
+
+    def restart_in_child(self) -> None:
+        if not self._survives_fork:
+            self._lost_in_fork = True
+            self._parents_turns = self._running  # freeing their caches would call the device
+        self._start()
+
+    def _check_usable(self) -> None:
+        if self._closed:
+            raise _closed()
+        if self._lost_in_fork:
+            raise UserError(
+                "this TransformersModel is on a GPU, which a forked process can't use; start "
+                "workers with 'spawn', or fork first and load the model in each of them"
+            )
 
     def _wake(self) -> None:
         with self._changed:
@@ -121,12 +164,13 @@ class Scheduler:
                     self._working = False
                     return
                 self._changed.notify_all()
-            for turn in left:
-                self._end(turn)
-            for ticket in joining:
-                self._admit(ticket)
-            if not (left or joining):
-                self._step(ready)
+            with self._stepping:
+                for turn in left:
+                    self._end(turn)
+                for ticket in joining:
+                    self._admit(ticket)
+                if not (left or joining):
+                    self._step(ready)
 
     def _admit(self, ticket: _Ticket) -> None:
         try:
