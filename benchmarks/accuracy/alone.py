@@ -19,6 +19,7 @@ from benchmarks.accuracy.store import Store, digest
 
 UNREADABLE: Final = Call("", {})
 _BATCH_SIZE: Final = 16
+_LONG_PROMPT: Final = 700  # in a padded batch, attention over longer ones is slower than one by one
 _DECODER: Final = json.JSONDecoder(strict=False)
 
 
@@ -43,8 +44,9 @@ class Alone:
         # Prompts of like length share a batch, so that little of it is padding.
         queue = sorted(missing.values(), key=lambda question: len(question.tokens))
         with tqdm(total=len(queue), desc="alone", disable=not queue) as progress:
-            for start in range(0, len(queue), _BATCH_SIZE):
-                batch = queue[start : start + _BATCH_SIZE]
+            while queue:
+                size = _BATCH_SIZE if len(queue[:_BATCH_SIZE][-1].tokens) <= _LONG_PROMPT else 1
+                batch, queue = queue[:size], queue[size:]
                 for question, output in zip(batch, self._generate(batch), strict=True):
                     self._store.save(question.key, output)
                 progress.update(len(batch))

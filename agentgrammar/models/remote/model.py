@@ -285,7 +285,7 @@ class RemoteModel(Model):
         for gap in gaps:
             if gap not in self._warned:
                 self._warned.add(gap)
-                _log.warning("%s can't enforce %s; a reply that breaks it fails", self._server, gap)
+                _log.warning("%s can't enforce %s; it is checked afterwards", self._server, gap)
 
     def _blamed(
         self, chunks: Iterator[TextChunk], gaps: Sequence[Unenforced]
