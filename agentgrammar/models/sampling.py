@@ -4,13 +4,15 @@ Every back end gets the result, so all of them sample alike.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from agentgrammar.dialects import CallFormat
 from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar
+from agentgrammar.models.prompts.chat import Chat
 from agentgrammar.settings import DEFAULT_MAX_TOKENS, ModelSettings
 
 
@@ -21,6 +23,15 @@ class ValueGrammars(NamedTuple):
     """It has them all. A back end may follow it wherever the model doesn't clearly mean more."""
     loose: Grammar
     """It has none, and so shows what the model would have written."""
+
+
+class Hints(NamedTuple):
+    """What a back end can guess a turn's output from. They never change it."""
+
+    chat: Chat
+    calls: CallFormat
+    answers: Sequence[Mapping[str, Any]] = ()
+    """The schemas of the JSON that the turn may hold outside its calls."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,7 +50,10 @@ class Sampling:
     repetition_penalty: float = 1
     seed: int | None = None
     values: ValueGrammars | None = field(default=None, repr=False, compare=False)
-    """Internal: for a back end that `weighs_values`."""
+    """Internal: for a back end that `weighs_values`, as is what follows."""
+    written: Sequence[int] = field(default=(), repr=False, compare=False)
+    """The grammar goes on after these tokens. The model reads only what the prompt has of them."""
+    hints: Hints | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, settings: ModelSettings, config: Mapping[str, Any]) -> Self:

@@ -7,11 +7,12 @@ run needn't wait for a forward pass. The runtime itself is in `local`.
 import os
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from agentgrammar.checks import check_count
+from agentgrammar.checks import check_count, check_type
 from agentgrammar.dialects import Dialect
 from agentgrammar.engine import Engine, Vocabulary
 from agentgrammar.engine.tokenizers import find_stop_tokens
@@ -21,11 +22,13 @@ from agentgrammar.models.base import Model
 from agentgrammar.models.chunks import Chunk
 from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
+from agentgrammar.models.local.device import free_bytes
 from agentgrammar.models.local.forks import call_torch, survives_fork
 from agentgrammar.models.local.loading import load_model, load_tokenizer
-from agentgrammar.models.local.network import network_for
+from agentgrammar.models.local.probes import network_for
 from agentgrammar.models.local.scheduler import Scheduler
 from agentgrammar.models.local.timings import Timings
+from agentgrammar.models.local.weights import with_fast_weights
 from agentgrammar.models.prompts.chat import Chat, Prompt
 from agentgrammar.models.sampling import Sampling
 
@@ -42,6 +45,10 @@ class TransformersModel(Model):
         dialect: By default it is detected from the chat template.
         max_batch_size: How many runs share a forward pass. The rest queue.
         kv_cache_bytes: The bound on keys and values kept for later prompts. 0 keeps none.
+        running_kv_bytes: The bound on those of running turns, past which the newest wait. By
+            default it is half of the memory that is free once the weights are loaded.
+        drafts: Whether to guess tokens and verify several in a pass. The output is the same.
+        int8: Whether to round the weights to 8 bits, on the CPU. The output may differ.
         chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
         from_pretrained_options: Passed to transformers, such as `dtype`, `device_map`, `revision`.
     """
@@ -57,12 +64,18 @@ class TransformersModel(Model):
         dialect: str | Dialect | None = None,
         max_batch_size: int = _DEFAULT_BATCH_SIZE,
         kv_cache_bytes: int = _DEFAULT_KV_CACHE_BYTES,
+        running_kv_bytes: int | None = None,
+        drafts: bool = True,
+        int8: bool = False,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         **from_pretrained_options: Any,
     ) -> None:
         _check_sizes(max_batch_size, kv_cache_bytes)
+        check_count("running_kv_bytes", running_kv_bytes, least=0)
+        check_type("drafts", drafts, bool)
+        check_type("int8", int8, bool)
         if not isinstance(model, str | os.PathLike):
-            _check_loaded(model, tokenizer, from_pretrained_options)
+            _check_loaded(model, tokenizer, [*from_pretrained_options, *["int8"] * int8])
         elif tokenizer is None:
             tokenizer = load_tokenizer(os.fspath(model), from_pretrained_options)
         # Before the weights, so that a model that can't chat isn't downloaded first.
@@ -74,7 +87,8 @@ class TransformersModel(Model):
         )
         loaded: Any = model
         if isinstance(model, str | os.PathLike):
-            loaded = call_torch(load_model, os.fspath(model), from_pretrained_options)
+            load = partial(load_model, os.fspath(model), from_pretrained_options)
+            loaded = call_torch(partial(with_fast_weights, load, int8=int8))
         self.name = loaded.name_or_path or None
         self.generation_config = vars(loaded.generation_config)
 
@@ -85,7 +99,11 @@ class TransformersModel(Model):
             tokenizer, size=config.vocab_size, stop_tokens=stops or None
         )
         self.engine = Engine(self.vocabulary)
-        batcher = Batcher(call_torch(network_for, loaded), self.engine, kv_cache_bytes)
+        network = call_torch(network_for, loaded)
+        network.takes_drafts &= drafts
+        if running_kv_bytes is None:
+            running_kv_bytes = free_bytes(network.device) // 2
+        batcher = Batcher(network, self.engine, kv_cache_bytes, running_kv_bytes)
         self._timings = batcher.timings
         self._scheduler = Scheduler(batcher, max_batch_size, survives_fork=survives_fork(loaded))
 
@@ -126,7 +144,7 @@ def _check_sizes(max_batch_size: int | None, kv_cache_bytes: int | None) -> None
     check_count("kv_cache_bytes", kv_cache_bytes, least=0)
 
 
-def _check_loaded(model: object, tokenizer: object, options: Mapping[str, Any]) -> None:
+def _check_loaded(model: object, tokenizer: object, options: list[str]) -> None:
     if not isinstance(model, PreTrainedModel) or not model.can_generate():
         raise UserError(
             "model must be a Hub id, a folder or a causal language model of transformers, "

@@ -15,8 +15,9 @@ from agentgrammar.errors import UserError
 from agentgrammar.grammar import Grammar, one_of, sequence
 from agentgrammar.grammar.nodes import NOTHING, Labelled, Text, Unenforced
 from agentgrammar.grammar.schema.loosening import Forced
+from agentgrammar.grammar.spans import SpanStart
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Act, Acts
-from agentgrammar.protocols.calls import DialectSyntax
+from agentgrammar.protocols.calls import CALLS, DialectSyntax
 from agentgrammar.protocols.calls.encodings.codec import Style
 from agentgrammar.protocols.contents import AnyText, Content, Json, answer_content
 from agentgrammar.protocols.declaration import checked_parts
@@ -81,7 +82,11 @@ class BoundProtocol:
         """What the system prompt says of the protocol and the answer."""
         root = self._compiled.root
         parts = "" if self.is_plain else describe(root, self.contents, self._syntax)
-        return "\n\n".join(filter(None, [parts, describe_answer(self._answer)]))
+        return "\n\n".join(filter(None, [parts, self.answer_instructions]))
+
+    @property
+    def answer_instructions(self) -> str:
+        return describe_answer(self._answer)
 
     @property
     def reminder(self) -> str:
@@ -98,6 +103,13 @@ class BoundProtocol:
             return thinking
         unthinking = sequence(syntax.prose_and_calls("prose", 1), syntax.end())
         return one_of(thinking, unthinking) if syntax.thinks else unthinking
+
+    def action_starts(self) -> list[SpanStart]:
+        """What a span reader reports where calls or the answer begin."""
+        answers = (
+            label for part, label in self._compiled.labels.items() if isinstance(part, Output)
+        )
+        return [SpanStart(label) for label in (CALLS, *answers)]
 
     def grammar(
         self, in_calls: Forced = Forced.ALL, in_json: Forced = Forced.ALL, act: Act | None = None
@@ -135,6 +147,10 @@ class BoundProtocol:
 
     def field_names(self, labels: Iterable[str]) -> tuple[str, ...]:
         return tuple(name_of(self._compiled.parts[label]) for label in labels)
+
+    def json_schemas(self) -> list[dict[str, Any]]:
+        """Those of the sections and of the answer."""
+        return [one.typed.schema for one in self.contents.values() if isinstance(one, Json)]
 
     def unenforced(self) -> dict[str, tuple[Unenforced, ...]]:
         grammars = {f"tool {tool.name}": self._syntax.arguments(tool) for tool in self.offer.tools}

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from agentgrammar.checks import check_type
 from agentgrammar.context import RunContext
@@ -21,7 +21,7 @@ from agentgrammar.grammar.schema.loosening import Forced
 from agentgrammar.messages import AssistantMessage, Message, RecordedCall
 from agentgrammar.models import Model, Prompt, Sampling, Stop, TextChunk, TokenChunk
 from agentgrammar.models.prompts.chat import Chat
-from agentgrammar.models.sampling import ValueGrammars
+from agentgrammar.models.sampling import Hints, ValueGrammars
 from agentgrammar.protocols.acts import ANSWER, Act
 from agentgrammar.protocols.compiled import BoundProtocol
 from agentgrammar.tools.choices import TurnChoices
@@ -29,6 +29,9 @@ from agentgrammar.tools.spec import ToolSpec, arguments_type, spec_for_turn
 from agentgrammar.turns.reply import RejectedCall, Reply, Update, turn_end
 from agentgrammar.turns.request import Request, offer_of, protocol_of
 from agentgrammar.usage import Usage
+
+if TYPE_CHECKING:
+    from agentgrammar.turns.intent import Unswayed
 
 
 async def prepare(model: Model, request: Request) -> "Turn":
@@ -55,14 +58,14 @@ async def prepare_with(model: Model, request: Request, choices: TurnChoices) -> 
     chat = Chat(
         request.instructions, request.messages, shown, protocol.instructions, protocol.reminder
     )
-    return Turn(model, request, protocol, await model.encode(chat))
+    return Turn(model, request, protocol, chat, await model.encode(chat))
 
 
 class Turn:
     """One turn of a model, which runs once. `prepare` makes it."""
 
     def __init__(
-        self, model: Model, request: Request, protocol: BoundProtocol, prompt: Prompt
+        self, model: Model, request: Request, protocol: BoundProtocol, chat: Chat, prompt: Prompt
     ) -> None:
         self.model: Final = model
         self.request: Final = request
@@ -72,9 +75,11 @@ class Turn:
         """With every constraint, which is what a call must fit if it is to run."""
         self.usage = Usage(turns=1)
         """What it has spent so far."""
+        self._hints = Hints(chat, model.dialect.calls, protocol.json_schemas())
         self._reader = protocol.reader(_unused_ids(request.messages))
         self._events: AsyncGenerator[Progress, None] | None = None
         self._reply: Reply | None = None
+        self._unswayed: Unswayed | None = None
 
     @property
     def tools(self) -> list[ToolSpec]:
@@ -123,6 +128,12 @@ class Turn:
                     self.usage += update
                 yield update
 
+    def _read_after(self, written: Sequence[int]) -> Prompt:
+        """What the model had read when it had written these tokens."""
+        if self._unswayed:
+            return self._unswayed.read(self.prompt, written)
+        return Prompt(self.prompt.text, [*self.prompt.tokens, *written])
+
     async def _only_events(self) -> AsyncGenerator[Progress, None]:
         async with aclosing(self.updates()) as updates:
             async for update in updates:
@@ -141,9 +152,13 @@ class Turn:
         required, values, readable = self._grammars(await self._act())
         sampling = Sampling.of(self.request.settings, model.generation_config)
         max_tokens = min(sampling.max_tokens, max_tokens)
-        sampling = replace(sampling, max_tokens=int(max_tokens), values=values)
-        writing = Writing(self, readable, self._reader, calls_left)
-        async with aclosing(model.generate(self.prompt, required, sampling)) as chunks:
+        sampling = replace(sampling, max_tokens=int(max_tokens), values=values, hints=self._hints)
+        writing = Writing(self, readable, self._reader, calls_left, self._read_after)
+        if self._unswayed:
+            source = self._unswayed.generate(model, self.prompt, self.protocol, required, sampling)
+        else:
+            source = model.generate(self.prompt, required, sampling)
+        async with aclosing(source) as chunks:
             async for chunk in chunks:
                 if not isinstance(chunk, TokenChunk | TextChunk):
                     stop = chunk
@@ -166,7 +181,7 @@ class Turn:
 
     async def _act(self) -> Act | None:
         """Whether the model is to be held to calling or to answering, beyond what is on offer."""
-        from agentgrammar.turns.intent import intended_act  # it loads the engine
+        from agentgrammar.turns.intent import Unswayed, follows, intended_act  # it loads the engine
 
         model, protocol = self.model, self.protocol
         if self.request.wrap_up:
@@ -174,8 +189,14 @@ class Turn:
         is_open = self.tools and not (protocol.is_plain or protocol.offer.must_call)
         if not (is_open and model.weighs_values and model.vocabulary):
             return None
-        act = await intended_act(model, self.prompt, protocol, self.grammar)
-        return None if act == ANSWER and not self.prose_is_final else act
+        if await follows(model, self.prompt, protocol, self.grammar):
+            return None
+        chat = replace(self._hints.chat, answer_format=protocol.answer_instructions)
+        act = await intended_act(model, bare := await model.encode(chat), protocol)
+        if act is None or (act == ANSWER and not self.prose_is_final):
+            return None
+        self._unswayed = Unswayed(bare)
+        return act
 
     def _grammars(self, act: Act | None) -> tuple[Grammar, ValueGrammars, Grammar]:
         """What the model is held to, what it is weighed against, and what its output must fit."""

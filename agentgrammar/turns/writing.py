@@ -30,7 +30,7 @@ from agentgrammar.turns.chunk_reader import ChunkReader, Located
 from agentgrammar.turns.closing import shortest_ending
 from agentgrammar.turns.reply import RejectedCall, Reply, Update
 from agentgrammar.turns.values.evidence import Evidence, Source
-from agentgrammar.turns.values.options import OptionScorer
+from agentgrammar.turns.values.options import OptionScorer, ReadAfter
 from agentgrammar.turns.values.review import Review, review
 from agentgrammar.usage import Usage
 
@@ -42,8 +42,14 @@ class Writing:
     """Reads the output of `turn`, which fits `grammar`, into `reader`."""
 
     def __init__(
-        self, turn: "Turn", grammar: Grammar, reader: EventReader, calls_left: Callable[[], float]
+        self,
+        turn: "Turn",
+        grammar: Grammar,
+        reader: EventReader,
+        calls_left: Callable[[], float],
+        read_after: ReadAfter,
     ) -> None:
+        self._read_after = read_after
         self._turn, self._reader, self._calls_left = turn, reader, calls_left
         self._output = ChunkReader(grammar, turn.model)
         self._evidence = Evidence()
@@ -126,7 +132,7 @@ class Writing:
         turn = self._turn
         if not turn.request.settings.score_options:
             return {}
-        scorer = OptionScorer(turn.model, turn.prompt, self._evidence, self._output.reported)
+        scorer = OptionScorer(turn.model, self._read_after, self._evidence, self._output.reported)
         return await scorer.options(found, source)
 
     async def _validated(self, reply: Reply) -> Reply:

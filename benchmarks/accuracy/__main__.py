@@ -7,12 +7,12 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any, Final
 
-import torch
 from platformdirs import user_cache_path
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import agentgrammar
 from agentgrammar.models import TransformersModel
+from agentgrammar.models.local.loading import default_dtype
 from benchmarks.accuracy import bfcl, ours, tasks, values
 from benchmarks.accuracy.alone import Alone
 from benchmarks.accuracy.bench import Bench
@@ -30,7 +30,8 @@ def _arguments() -> argparse.Namespace:
     add_folder_argument(parser)
     add = parser.add_argument
     add("--model", default="ibm-granite/granite-4.0-350m", help="default: %(default)s")
-    add("--dtype", default=_default_dtype(), help="default here: %(default)s")
+    add("--dtype", default=default_dtype("auto", "bfloat16"), help="default here: %(default)s")
+    add("--int8", action="store_true", help="round our side's weights to 8 bits")
     add("--studies", nargs="+", choices=_STUDIES, default=_STUDIES)
     add("--shapes", nargs="+", choices=tasks.SHAPES, default=list(tasks.SHAPES), help="of tasks")
     add("--rows", type=int, help="the most cases of a study (default: all, and 200 of BFCL)")
@@ -51,13 +52,6 @@ def _arguments() -> argparse.Namespace:
             f"bfcl needs {arguments.data / TOOL_CALLS}; name its folder, or other --studies"
         )
     return arguments
-
-
-def _default_dtype() -> str:
-    """A CPU that has to emulate bfloat16 is several times as fast in float32."""
-    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    return "bfloat16" if native or torch.accelerator.is_available() else "float32"
 
 
 def _load(name: str, dtype: str) -> tuple[Any, Any]:
@@ -88,10 +82,12 @@ def _print(name: str, report: Report, arguments: argparse.Namespace) -> None:
 async def _main(arguments: argparse.Namespace) -> None:
     folder = arguments.saved / arguments.model.strip("/").replace("/", "--") / arguments.dtype
     sources = [*Path(agentgrammar.__file__).parent.rglob("*.py"), Path(ours.__file__)]
-    store = Store(folder / f"ours-{source_digest(sources)}.jsonl", Record)
+    store = Store(folder / f"ours{'-int8' * arguments.int8}-{source_digest(sources)}.jsonl", Record)
     load = partial(_load, arguments.model, arguments.dtype)
     alone = Alone(Store(folder / "alone.jsonl", Output), load)
-    model = TransformersModel(arguments.model, dtype=arguments.dtype, max_batch_size=ours.AT_ONCE)
+    model = TransformersModel(
+        arguments.model, dtype=arguments.dtype, int8=arguments.int8, max_batch_size=ours.AT_ONCE
+    )
     async with model:
         bench = Bench(model, alone, store, arguments.rows, arguments.only, arguments.alone)
         for name in arguments.studies:

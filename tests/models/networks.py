@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from agentgrammar.grammar import regex
 from agentgrammar.models import Prompt, Sampling, TokenChunk, TransformersModel
+from agentgrammar.models.local.drafting import Drafter
 from tests.scripts import only, tokenizer_with
 
 LETTERS = regex("[a-z]{12}")
@@ -109,3 +110,10 @@ def before_each_pass(network, watch):
 
     with network.register_forward_pre_hook(hook, with_kwargs=True):
         yield
+
+
+def drafting(monkeypatch, text, wrong_every):
+    """Has every turn draft the next letters of `text`, with some of them spoiled."""
+    spoiled = (c if n % wrong_every else "ab"[c == "a"] for n, c in enumerate(text, 1))
+    tokens = byte_tokenizer().encode("".join(spoiled))
+    monkeypatch.setattr(Drafter, "propose", lambda self, *_: tokens[len(self._written) :][:6])

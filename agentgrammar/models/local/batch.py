@@ -1,46 +1,47 @@
-"""Takes the running turns through one step: a forward pass, the masks, and a token for each.
+"""Takes the running turns through one step: propose drafts, verify them in a pass, and commit.
 
-A pass holds every turn's latest tokens and a bounded share of new prompts, so a long prompt holds
-up the others for only a moment at a time. On a GPU the pass is only queued: the masks are computed
-while it runs, and reading the tokens back is the step's one wait.
+Each token is picked from the logits and the masks exactly as it would be with no draft. If it is
+the drafted one, the pass also has the logits for the next, and so on. So a draft changes how many
+passes a turn takes, and never what it writes.
+
+On a GPU the pass is only queued, and the first masks are computed while it runs.
 """
 
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Final
 
 import torch
 
 from agentgrammar.engine import Engine
 from agentgrammar.models.chunks import TokenChunk
+from agentgrammar.models.local.context import Feed
 from agentgrammar.models.local.decoding import Decoding, Pick
 from agentgrammar.models.local.device import is_out_of_memory, staging, upload
-from agentgrammar.models.local.network import Context, Network, PackedNetwork
-from agentgrammar.models.local.prefix_cache import PrefixCache
-from agentgrammar.models.local.sampling import masked
+from agentgrammar.models.local.drafting import least_chance
+from agentgrammar.models.local.network import Network
+from agentgrammar.models.local.planning import Planner
 from agentgrammar.models.local.timings import Timings
-from agentgrammar.models.local.weighing import weighed_pick
-
-PROMPT_TOKENS_A_PASS: Final = 512
-_WORTH_A_WAIT: Final = 16  # shared tokens, for which a turn lets another read them first
+from agentgrammar.models.local.weighing import Question, weighed_picks
 
 Outcomes = dict[Decoding, list[TokenChunk] | Exception]
 """Each turn's new tokens, or its error. A turn that is still reading its prompt is left out."""
-_Plan = dict[Decoding, int]
-"""How many tokens each turn reads in a pass."""
+_Plan = dict[Decoding, Feed]
 
 
 class Batcher:
     """Its methods block, and belong on the model's thread."""
 
-    def __init__(self, network: Network, engine: Engine, kv_cache_bytes: int) -> None:
+    def __init__(
+        self, network: Network, engine: Engine, cache_bytes: int, running_bytes: int
+    ) -> None:
+        self.timings: Final = Timings()
         self._network = network
-        self._engine = engine
-        self._prefixes = PrefixCache(kv_cache_bytes if isinstance(network, PackedNetwork) else 0)
-        self._words = -(-engine.vocabulary.size // 32)
-        self.timings = Timings()
+        self._planner = Planner(network, self.timings, cache_bytes, running_bytes)
+        self._bitmask = torch.empty(0, -(-engine.vocabulary.size // 32))
+        self._bitmask_memory = self._bitmask.numpy()
 
     def begin(self, start: Callable[[], Decoding]) -> tuple[Decoding, list[TokenChunk]]:
         """A new turn, and the tokens that its grammar forces first."""
@@ -55,104 +56,98 @@ class Batcher:
         """Advances `turns`, the oldest first. One whose outcome is an error can't go on."""
         timings = self.timings
         started = time.perf_counter() - timings.engine_seconds
-        if isinstance(self._network, PackedNetwork):
-            plans = [self._plan(turns)]
-        else:
-            plans = [{turn: turn.context.unread} for turn in turns]
         outcomes: Outcomes = {}
-        for plan in plans:
-            self._run(plan, outcomes)
+        plan = self._propose(self._planner.sizes(turns), outcomes)
+        owners = {feed.context: turn for turn, feed in plan.items()}
+        for feeds in self._network.passes(list(plan.values())):
+            self._run({owners[feed.context]: feed for feed in feeds}, outcomes)
         timings.model_seconds += time.perf_counter() - timings.engine_seconds - started
         return outcomes
 
     @torch.inference_mode()
-    def release(self, turn: Decoding) -> None:
-        """Frees a turn's cache. Later turns may still reuse what it read."""
-        self._remember(turn.context)
-        turn.context.cache = None
+    def release(self, turn: Decoding, *, failed: bool = False) -> None:
+        self._planner.release(turn, is_sound=not failed)
 
-    def _plan(self, turns: Sequence[Decoding]) -> _Plan:
-        plan: _Plan = {}
-        room = PROMPT_TOKENS_A_PASS
-        reading: list[Context] = []
-        for turn in turns:
-            context = turn.context
-            if context.read >= turn.prompt_length:
-                plan[turn] = min(context.unread, PROMPT_TOKENS_A_PASS)
-            elif room:
-                known = context.read or self._prefixes.known(context.tokens[:-1])
-                if context.read or not self._should_wait(context, known, reading):
-                    plan[turn] = min(len(context.tokens) - known, room)
-                    room -= plan[turn]
-                    reading.append(context)
+    def _propose(self, sizes: dict[Decoding, int], outcomes: Outcomes) -> _Plan:
+        network, plan = self._network, {}
+        # A hybrid's draft takes a pass of its own, which would cost the others more than it saves.
+        drafts = network.takes_drafts and not (network.has_states and len(sizes) > 1)
+        least = least_chance(len(sizes))
+        with self._engine_time():
+            for turn, size in sizes.items():
+                with _blaming(turn, outcomes):
+                    is_due = drafts and size == turn.context.unread
+                    plan[turn] = Feed(turn.context, size, turn.draft(least) if is_due else ())
         return plan
-
-    def _should_wait(self, context: Context, known: int, reading: Sequence[Context]) -> bool:
-        """Whether another turn is about to read what comes after the `known` tokens."""
-        end = known + _WORTH_A_WAIT
-        return bool(self._prefixes.limit_bytes) and any(
-            other.tokens[:end] == context.tokens[:end] for other in reading
-        )
 
     def _run(self, plan: _Plan, outcomes: Outcomes) -> None:
         """If a pass fails, its turns go one by one, so that only the culprit is lost."""
-        starting = [turn for turn in plan if turn.context.read < turn.prompt_length]
         try:
-            logits = self._forward(plan)
+            logits = self._network.forward(list(plan.values()))
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the pass's tensors
-            freed = is_out_of_memory(error) and self._free_prefixes()
+            freed = is_out_of_memory(error) and self._planner.free_memory()
             if len(plan) == 1 and not freed:
                 outcomes.update(dict.fromkeys(plan, error))
                 return
         else:
-            self._choose(list(plan), logits, outcomes)
-            for turn in starting:
-                if isinstance(outcomes.get(turn), list):
-                    self._remember(turn.context)
+            self.timings.forward_passes += 1
+            self._commit(plan, logits, outcomes)
             return
-        for turn, count in plan.items():
-            self._run({turn: count}, outcomes)
+        for turn, feed in plan.items():
+            self._run({turn: feed}, outcomes)
 
-    def _forward(self, plan: _Plan) -> torch.Tensor:
-        contexts = [turn.context for turn in plan]
-        for context in contexts:
-            if context.cache is None and isinstance(self._network, PackedNetwork):
-                cache = self._network.new_cache(context)
-                # The last token is always read, for its logits.
-                context.read = self._prefixes.restore(context.tokens[:-1], cache)
-                context.cache = cache
-                self.timings.reused_tokens += context.read
-        counts = [min(count, turn.context.unread) for turn, count in plan.items()]
-        logits = self._network.forward(contexts, counts)
-        self.timings.forward_passes += 1
-        self.timings.read_tokens += sum(counts)
-        return logits
+    def _commit(self, plan: _Plan, logits: torch.Tensor, outcomes: Outcomes) -> None:
+        """Gives tokens to each turn that has none unread, for as long as its draft holds."""
+        first_rows, row = {}, 0
+        for turn, feed in plan.items():
+            if turn.context.unread <= 0:
+                first_rows[turn] = row
+            row += 1 + len(feed.draft)
+        starts = {turn: len(turn.context.tokens) for turn in plan}
+        rows = first_rows
+        while rows:
+            self._pick(rows, logits, outcomes)
+            written = {turn: turn.context.tokens[starts[turn] :] for turn in rows}
+            rows = {
+                turn: first_rows[turn] + len(tokens)
+                for turn, tokens in written.items()
+                if not (turn.stop or isinstance(outcomes[turn], Exception))
+                and tokens == plan[turn].draft[: len(tokens)]
+            }
+        for turn, feed in plan.items():
+            self.timings.read_tokens += feed.size
+            if isinstance(outcomes.get(turn), Exception):
+                continue
+            if feed.draft:
+                kept = turn.settle(feed.draft, starts[turn])
+                self._network.rewind(turn.context, starts[turn] + kept)
+                self.timings.drafted_tokens += len(feed.draft)
+                self.timings.accepted_tokens += kept
+                self.timings.read_tokens += len(feed.draft)
+            self._planner.note_progress(turn)
 
-    def _choose(self, turns: Sequence[Decoding], logits: torch.Tensor, outcomes: Outcomes) -> None:
-        """Gives a token to each of `turns` that has read all that it has."""
-        rows = {turn: row for row, turn in enumerate(turns) if not turn.context.unread}
-        bitmask = staging([3 * len(rows), self._words], torch.int32, logits.device)
-        masks: dict[Decoding, slice] = {}
+    def _pick(self, rows: dict[Decoding, int], logits: torch.Tensor, outcomes: Outcomes) -> None:
+        """Advances each turn by a token from its row of `logits`, and the forced ones after it."""
+        if len(self._bitmask) < 3 * len(rows):  # kept, since a matcher knows an array it has filled
+            shape = (3 * len(rows), self._bitmask.shape[1])
+            self._bitmask = staging(shape, torch.int32, logits.device)
+            self._bitmask_memory = self._bitmask.numpy()
+        questions, filled = {}, 0
         with self._engine_time():
-            memory = bitmask.numpy()
-            for number, turn in enumerate(rows):
+            for turn, row in rows.items():
                 with _blaming(turn, outcomes):
-                    first = 3 * number
-                    masks[turn] = slice(first, first + turn.fill_masks(memory, first))
-        bitmask = upload(bitmask, logits.device)
-        picked = {}
-        for turn, own in masks.items():
-            with _blaming(turn, outcomes):
-                row = logits[rows[turn], None]
-                scores = masked(row, bitmask[own])
-                picked[turn] = weighed_pick(turn.sampler, row, scores, turn.context.tokens)
-        picks = torch.stack(list(picked.values())).tolist() if picked else []
+                    masks = turn.fill_masks(self._bitmask_memory, filled)
+                    questions[turn], filled = Question(row, masks, turn.sampler), filled + masks
+        if not questions:
+            return
+        bitmask = upload(self._bitmask[:filled], logits.device)
+        picks = weighed_picks(list(questions.values()), logits, bitmask).tolist()
         with self._engine_time():
-            for turn, (token, meant, log_probability) in zip(picked, picks, strict=True):
+            for turn, (token, meant, log_probability) in zip(questions, picks, strict=True):
                 with _blaming(turn, outcomes):
                     chunks = turn.advance(Pick(int(token), int(meant), log_probability))
-                    outcomes[turn] = chunks
+                    outcomes[turn] = [*outcomes.get(turn, ()), *chunks]  # type: ignore[misc]
                     self.timings.forced_tokens += len(chunks[1:])
 
     @contextmanager
@@ -160,16 +155,6 @@ class Batcher:
         started = time.perf_counter()
         yield
         self.timings.engine_seconds += time.perf_counter() - started
-
-    def _remember(self, context: Context) -> None:
-        if self._prefixes.limit_bytes and context.read:
-            with suppress(MemoryError, RuntimeError):  # no run should fail for want of a copy
-                self._prefixes.store(context.tokens[: context.read], context.cache)
-
-    def _free_prefixes(self) -> bool:
-        held = self._prefixes.held_bytes
-        self._prefixes.clear()
-        return held > 0
 
 
 @contextmanager

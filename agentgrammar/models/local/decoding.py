@@ -7,6 +7,7 @@ value would force is still the model's to pick, since it may mean another: see `
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from agentgrammar.engine import Engine, Matcher
 from agentgrammar.errors import ModelError
 from agentgrammar.grammar import Grammar
 from agentgrammar.models.chunks import Stop, TokenChunk
-from agentgrammar.models.local.network import Context
+from agentgrammar.models.local.context import Context, shared_length
+from agentgrammar.models.local.drafting import Drafter
 from agentgrammar.models.local.sampling import NO_TOKEN, Sampler
 from agentgrammar.models.local.weighing import LOOSE, REQUIRED, STRICT
 from agentgrammar.models.sampling import Sampling
@@ -40,8 +42,12 @@ class Decoding:
             for mask, other in ((STRICT, strict), (LOOSE, loose))
             if other != grammar
         }
-        self.sampler = Sampler(sampling)
+        for token in sampling.written:
+            self._matcher.accept(token)
+            self._others = {m: other for m, other in self._others.items() if other.accept(token)}
         self.context = Context(list(prompt))
+        self.sampler = Sampler(sampling, self.context.tokens)
+        self._drafter = Drafter(engine.vocabulary, sampling.hints, sampling.written)
         self.prompt_length = len(prompt)
         self.stop: Stop | None = None
         """Why the turn is over, once it is."""
@@ -49,6 +55,23 @@ class Decoding:
         self._vocabulary = engine.vocabulary
         # At its limit, a turn gets one more pass, in case all that it lacks is its stop token.
         self._may_stop_late = sampling.values is not None
+
+    def draft(self, least_chance: float) -> list[int]:
+        """The tokens that the model is likely to write next, as far as every constraint allows."""
+        matcher = self._others.get(STRICT, self._matcher)
+        forced = [] if matcher is self._matcher else matcher.forced_tokens()
+        # The pass gives one token beyond its draft, and the limit must have room for that too.
+        guessed = self._drafter.propose(forced, least_chance)[: max(self._room - 1, 0)]
+        draft = list(takewhile(matcher.accept, guessed))
+        matcher.rollback(len(draft))
+        return draft
+
+    def settle(self, draft: Sequence[int], start: int) -> int:
+        """How many tokens of a draft for the place `start` were written, and stay read."""
+        # The last token is always left unread, since the next pass needs the logits after it.
+        kept = shared_length(self.context.tokens[start:-1], draft)
+        self._drafter.learn(len(draft), kept)
+        return kept
 
     def fill_masks(self, bitmask: NDArray[np.int32], first: int) -> int:
         """Fills rows from `first` on, and counts them: one if all three masks are alike."""
@@ -103,6 +126,7 @@ class Decoding:
             raise ModelError(f"the grammar refused token {token}, which its mask allowed")
         self._others = {mask: other for mask, other in self._others.items() if other.accept(token)}
         self.context.tokens.append(token)
+        self._drafter.add(token)
         spellings = self._vocabulary.tokens
         return TokenChunk(
             token,

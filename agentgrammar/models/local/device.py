@@ -7,7 +7,10 @@ memory it just joins the queue. torch pools pinned buffers, and reuses one only 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import psutil
 import torch
+from numpy.typing import NDArray
 
 
 def input_device(model: Any) -> torch.device:
@@ -25,10 +28,26 @@ def upload(staged: torch.Tensor, device: torch.device) -> torch.Tensor:
     return staged.to(device, non_blocking=device.type == "cuda")
 
 
-def upload_integers(values: Sequence[int], device: torch.device) -> torch.Tensor:
-    staged = staging([len(values)], torch.int64, device)
-    staged.numpy()[:] = values
-    return upload(staged, device)
+def upload_array(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+    tensor = torch.from_numpy(values)
+    return upload(tensor.pin_memory() if device.type == "cuda" else tensor, device)
+
+
+def upload_integers(values: Sequence[Any], device: torch.device) -> torch.Tensor:
+    return upload_array(np.array(values, np.int64), device)
+
+
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies it natively. Emulated, it reads prompts far more slowly."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def free_bytes(device: torch.device) -> int:
+    """MPS shares the host's memory."""
+    is_apart = device.type == "cuda"
+    return int(
+        torch.cuda.mem_get_info(device)[0] if is_apart else psutil.virtual_memory().available
+    )
 
 
 def is_out_of_memory(error: Exception) -> bool:

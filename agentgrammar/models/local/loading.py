@@ -21,7 +21,7 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from agentgrammar.errors import UserError
-from agentgrammar.models.local.device import is_out_of_memory
+from agentgrammar.models.local.device import has_bfloat16, is_out_of_memory
 
 # The options that say where files come from, which the tokenizer must share.
 _SOURCE_OPTIONS = (
@@ -43,18 +43,22 @@ def load_tokenizer(source: str, options: Mapping[str, Any]) -> Any:
 
 
 def load_model(source: str, options: Mapping[str, Any]) -> Any:
+    config: dict[str, Any] = {}
+    with suppress(OSError, TypeError, ValueError):  # loading will say what is wrong
+        config, _ = PreTrainedConfig.get_config_dict(source, **_source_options(options))
     options = {"device_map": "auto", **options}
     if "torch_dtype" not in options:
-        options.setdefault("dtype", default_dtype(options["device_map"]))
-    return _load(_auto_class(source, options), source, options)
+        saved = config.get("dtype") or config.get("torch_dtype")
+        options.setdefault("dtype", default_dtype(options["device_map"], saved))
+    return _load(_auto_class(config, options), source, options)
 
 
-def default_dtype(device_map: object) -> str:
-    """`"auto"` is the checkpoint's own."""
+def default_dtype(device_map: object, saved: str | None) -> str:
+    """`saved` is the checkpoint's own, which `"auto"` stands for."""
     places = device_map.values() if isinstance(device_map, Mapping) else [device_map]
     on_host = all(place is None or str(place) in ("cpu", "disk") for place in places)
     if on_host or not torch.accelerator.is_available():
-        return "float32"  # most CPUs emulate half precision, and read prompts 8 times as slowly
+        return "bfloat16" if saved == "bfloat16" and has_bfloat16() else "float32"
     if torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False):
         return "float16"
     return "auto"
@@ -64,11 +68,8 @@ def _source_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in _SOURCE_OPTIONS if name in options}
 
 
-def _auto_class(source: str, options: Mapping[str, Any]) -> Any:
+def _auto_class(config: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     """transformers lists many chat models that can also see only as image-text-to-text."""
-    config: dict[str, Any] = {}
-    with suppress(OSError, TypeError, ValueError):  # loading will say what is wrong
-        config, _ = PreTrainedConfig.get_config_dict(source, **_source_options(options))
     kind = config.get("model_type")
     has_own_code = "AutoModelForCausalLM" in config.get("auto_map", ())
     if (

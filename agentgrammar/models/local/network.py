@@ -1,177 +1,174 @@
 """A causal language model's forward pass, over the new tokens of one turn or of many.
 
-A model is packed (see `attention`) if all that it remembers is keys and values. Any other, such as
-a recurrent or hybrid one, reads one turn a pass with the cache that it makes for itself. A config
-doesn't tell everything, so `network_for` also checks the faster way against the plain one.
+A model whose attention can use the pool is packed (see `attention`), or stacked if it is a hybrid.
+Any other reads one turn a pass, with the cache that it makes for itself. `probes.py` chooses.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, Final
 
+import numpy as np
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from agentgrammar.errors import UserError
-from agentgrammar.models.local import attention
+from agentgrammar.models.local import attention, recurrent
+from agentgrammar.models.local.context import Context, Feed
 from agentgrammar.models.local.device import input_device, upload_integers
-from agentgrammar.models.local.kv_cache import KVCache
-
-_PROBE: Final = (11, 7, 23, 5, 17, 3)
-_ROUNDING_MARGIN: Final = 16
+from agentgrammar.models.local.grouping import Row
+from agentgrammar.models.local.pool import NO_SLOTS, Pool
 
 
-@dataclass(slots=True, eq=False)
-class Context:
-    """A turn's tokens, prompt included. The first `read` of them are in `cache`."""
+class Network(ABC):
+    takes_drafts = False
+    shares_prefixes = False
+    has_states = False
+    """Whether a prefix can be reused only where its `Context.state` was saved."""
 
-    tokens: list[int]
-    read: int = 0
-    cache: Any = None
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self.device: Final = input_device(model)
+        self.pool: Final = Pool()
+        accepted = inspect.signature(model.forward).parameters
+        names = (name for name in ("cache", "cache_params") if name in accepted)
+        self._cache_name = next(names, "past_key_values")
+        # Without it, a long prompt's logits take more memory than a small model does.
+        self._keeps_logits = "logits_to_keep" in accepted
 
-    @property
-    def unread(self) -> int:
-        return len(self.tokens) - self.read
+    @abstractmethod
+    def passes(self, feeds: Sequence[Feed]) -> list[list[Feed]]:
+        """`feeds`, in groups that `forward` can take."""
+
+    @abstractmethod
+    def forward(self, feeds: Sequence[Feed]) -> torch.Tensor:
+        """For each feed, a row of logits before its draft and a row after each drafted token."""
+
+    def rewind(self, context: Context, length: int) -> None:
+        """Follows a feed with a draft. Forgets all but `length` tokens."""
+        self.pool.drop(context.slots[length:])
+        context.read, context.slots = length, context.slots[:length]
+
+    def forget(self, context: Context) -> None:
+        self.pool.drop(context.slots)
+        context.read, context.slots, context.state = 0, NO_SLOTS, None
 
 
-class SerialNetwork:
+class SerialNetwork(Network):
     """Unless it `jumps`, it reads all but the prompt a token at a time.
 
     Some recurrent models, such as Mamba, forget their state if they are given several.
     """
 
     def __init__(self, model: Any, *, jumps: bool) -> None:
-        self._model = model
-        self._device = input_device(model)
-        accepted = inspect.signature(model.forward).parameters
-        names = (name for name in ("cache", "cache_params") if name in accepted)
-        self._cache_name = next(names, "past_key_values")
-        # Without it, a long prompt's logits take more memory than a small model does.
-        self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+        super().__init__(model)
         self._jumps = jumps
 
-    def forward(self, contexts: Sequence[Context], counts: Sequence[int]) -> torch.Tensor:
-        """Reads `counts` more tokens of `contexts`. Gives a row of logits for each."""
-        [context], [count] = contexts, counts
+    def passes(self, feeds: Sequence[Feed]) -> list[list[Feed]]:
+        return [[feed] for feed in feeds]
+
+    def forward(self, feeds: Sequence[Feed]) -> torch.Tensor:
+        [(context, count, _)] = feeds
         size = count if self._jumps or not context.read else 1
+        options: dict[str, Any] = {"logits_to_keep": 1} if self._keeps_logits else {}
         for _ in range(count // size):
-            tokens = context.tokens[context.read : context.read + size]
-            input_ids = upload_integers(tokens, self._device)[None]
-            options = {**self._options, self._cache_name: context.cache}
+            input_ids = upload_integers([Feed(context, size).tokens], self.device)
+            options[self._cache_name] = context.state
             output = self._model(input_ids=input_ids, use_cache=True, **options)
-            context.cache = output[self._cache_name]
+            context.state = output[self._cache_name]
             context.read += size
         logits: torch.Tensor = output.logits[:, -1]
         return logits
 
 
-class PackedNetwork:
+class PackedNetwork(Network):
+    """`windows` says how far back each layer looks, for those that have keys of their own."""
+
+    takes_drafts = shares_prefixes = True
+
     def __init__(self, model: Any, windows: Sequence[int | None]) -> None:
-        self._model = model
-        self._device = input_device(model)
+        super().__init__(model)
         self._windows = windows
         # Split over devices, a model ends on one that only an index on the host is sure to fit.
-        self._is_split = len(set(getattr(model, "hf_device_map", {}).values())) > 1
+        is_split = len(set(getattr(model, "hf_device_map", {}).values())) > 1
+        self._index_device = torch.device("cpu") if is_split else self.device
 
-    def new_cache(self, context: Context) -> KVCache:
-        return KVCache(len(self._windows), len(context.tokens))
+    def passes(self, feeds: Sequence[Feed]) -> list[list[Feed]]:
+        return [list(feeds)] if feeds else []
 
-    def forward(self, contexts: Sequence[Context], counts: Sequence[int]) -> torch.Tensor:
-        """As `SerialNetwork.forward`. If it fails, the contexts are as they were."""
+    def forward(self, feeds: Sequence[Feed]) -> torch.Tensor:
+        ends = accumulate(feed.length for feed in feeds)
+        kept = [
+            at
+            for feed, end in zip(feeds, ends, strict=True)
+            for at in range(end - len(feed.draft) - 1, end)
+        ]
+        with self._reading(feeds) as inputs:
+            input_ids, position_ids = inputs[:, None]
+            logits: torch.Tensor = self._model(
+                input_ids=input_ids,
+                position_ids=position_ids,
+                # With none, transformers waits for the device to learn where turns begin.
+                attention_mask=torch.ones_like(input_ids, dtype=torch.bool),
+                logits_to_keep=upload_integers(kept, self._index_device),
+                use_cache=False,
+            ).logits
+        return logits[0]
+
+    @contextmanager
+    def _reading(self, feeds: Sequence[Feed]) -> Iterator[torch.Tensor]:
+        """Gives the tokens and their positions. A pass that fails changes no context."""
         tokens: list[int] = []
         positions: list[int] = []
-        for context, count in zip(contexts, counts, strict=True):
-            tokens += context.tokens[context.read : context.read + count]
-            positions += range(context.read, context.read + count)
-        lasts = [end - 1 for end in accumulate(counts)]
-        inputs = upload_integers([*tokens, *positions, *lasts], self._device)
-        input_ids, position_ids, kept = inputs.split_with_sizes([len(tokens)] * 2 + [len(lasts)])
+        rows, taken = [], self.pool.take(sum(feed.length for feed in feeds))
+        for feed in feeds:
+            context, first = feed.context, len(tokens)
+            tokens += feed.tokens
+            positions += range(context.read, context.read + feed.length)
+            slots = np.concatenate([context.slots, taken[first : len(tokens)]])
+            rows.append(Row(slots, first, feed.length))
         try:
-            with attention.packed([each.cache for each in contexts], counts, self._windows):
-                output = self._model(
-                    input_ids=input_ids[None],
-                    position_ids=position_ids[None],
-                    # With none, transformers waits for the device to learn where turns begin.
-                    attention_mask=torch.ones_like(input_ids[None], dtype=torch.bool),
-                    logits_to_keep=torch.tensor(lasts) if self._is_split else kept,
-                    use_cache=False,
-                )
-        except Exception:
-            for context in contexts:
-                context.cache.truncate(context.read)
+            with attention.packed(self.pool, rows, self._windows):
+                yield upload_integers([tokens, positions], self.device)
+        except BaseException:
+            self.pool.drop(taken)
             raise
-        for context, count in zip(contexts, counts, strict=True):
-            context.read += count
-        logits: torch.Tensor = output.logits[0]
-        return logits
+        for feed, row in zip(feeds, rows, strict=True):
+            feed.context.read, feed.context.slots = len(row.slots), row.slots
 
 
-Network = SerialNetwork | PackedNetwork
+class HybridNetwork(PackedNetwork):
+    """Laid end to end, turns would mix their recurrent states, so they are stacked as a batch."""
 
+    has_states = True
 
-@torch.inference_mode()
-def network_for(model: Any) -> Network:
-    """The fastest way to run `model` that gives the logits of a plain pass."""
-    model.eval()
-    plain, jumping = SerialNetwork(model, jumps=False), SerialNetwork(model, jumps=True)
-    half = len(_PROBE) // 2
+    def passes(self, feeds: Sequence[Feed]) -> list[list[Feed]]:
+        """A batch is rolled back as a whole, so a feed with a draft goes alone."""
+        alike: dict[object, list[Feed]] = {}
+        for feed in feeds:
+            shape = feed.context if feed.draft else (feed.size, feed.context.state is None)
+            alike.setdefault(shape, []).append(feed)
+        return list(alike.values())
 
-    def in_halves(serial: SerialNetwork) -> torch.Tensor:
-        context = Context(list(_PROBE))
-        serial.forward([context], [half])
-        return serial.forward([context], [half])[0]
+    def forward(self, feeds: Sequence[Feed]) -> torch.Tensor:
+        drafted = len(feeds[0].draft)
+        states = [feed.context.state for feed in feeds]
+        cache = recurrent.stacked(self._model.config, states, drafted)
+        with self._reading(feeds) as inputs:
+            input_ids, position_ids = inputs.view(2, len(feeds), -1)
+            logits: torch.Tensor = self._model(
+                input_ids=input_ids,
+                position_ids=position_ids,
+                logits_to_keep=drafted + 1,
+                use_cache=True,
+                **{self._cache_name: cache},
+            ).logits
+            states = recurrent.unstacked(cache, len(feeds))
+        for feed, state in zip(feeds, states, strict=True):
+            feed.context.state = state
+        return logits.flatten(0, 1)
 
-    def error(logits: torch.Tensor) -> float:
-        return float((logits - expected).norm() / expected.norm())
-
-    try:
-        expected = plain.forward([Context(list(_PROBE))], [len(_PROBE)])[0].float()
-        # Decoding a token at a time is always right, so its error is what rounding alone does.
-        tolerance = _ROUNDING_MARGIN * max(error(in_halves(plain)), torch.finfo(model.dtype).eps)
-    except Exception as failure:
-        raise UserError(
-            f"this {type(model).__name__} can't decode: {type(failure).__name__}: {failure}"
-        ) from failure
-
-    def is_right(probe: Callable[[], torch.Tensor]) -> bool:
-        try:
-            return error(probe()) <= tolerance
-        except Exception:  # a model that can't be run so may fail in any way
-            return False
-
-    def beside_another() -> torch.Tensor:
-        contexts = [Context(list(_PROBE[::-1])), Context(list(_PROBE))]
-        for context in contexts:
-            context.cache = packed.new_cache(context)
-        packed.forward(contexts, [half - 1, half])
-        return packed.forward(contexts, [1, half])[1]
-
-    if windows := _attention_windows(model):
-        packed, usual = PackedNetwork(model, windows), model.config._attn_implementation
-        eager = usual in ("eager", attention.EAGER)
-        model.config._attn_implementation = attention.EAGER if eager else attention.SDPA
-        if is_right(beside_another):
-            return packed
-        model.config._attn_implementation = usual
-    return jumping if is_right(lambda: in_halves(jumping)) else plain
-
-
-def _attention_windows(model: Any) -> list[int | None]:
-    """How far back each layer looks, or nothing if the config rules packing out."""
-    config = model.config.get_text_config(decoder=True)
-    rope = getattr(config, "rope_parameters", None) or {}
-    ropes = [rope, *(each for each in rope.values() if isinstance(each, dict))]
-    # These rescale every position by the furthest in the pass, whichever turn that belongs to.
-    if any(each.get("rope_type") in ("dynamic", "longrope") for each in ropes):
-        return []
-    if getattr(config, "attention_chunk_size", None):  # cached like a window, masked otherwise
-        return []
-    try:
-        layers = DynamicCache(config=model.config).layers
-    except KeyError:  # a kind of layer that only the model's own code knows
-        return []
-    if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers):
-        return []
-    return [getattr(layer, "sliding_window", None) for layer in layers]
+    def rewind(self, context: Context, length: int) -> None:
+        recurrent.roll_back(context.state, context.read - length)
+        super().rewind(context, length)

@@ -191,7 +191,7 @@ class Scheduler:
 
     def _report(self, turn: Decoding, outcome: list[TokenChunk] | Exception) -> None:
         if isinstance(outcome, Exception):
-            turn.context.cache = None  # which the error's traceback may still reach
+            self._batcher.release(turn, failed=True)
             self._running.pop(turn).send(_explained(outcome))
             return
         if stop := turn.stop:

@@ -1,4 +1,4 @@
-"""Picks a token where constraints on values are in play, and weighs it against what they forbid.
+"""Picks tokens where constraints on values are in play, and weighs them against what they forbid.
 
 A turn has three masks. The *required* one always holds. The *strict* one has every constraint, and
 holds too unless the model clearly means to break one: so a stray draw can't spoil a call, and a
@@ -8,11 +8,12 @@ and only measures. As in `sampling.py`, nothing here reads a tensor's value.
 
 import math
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 import torch
 
-from agentgrammar.models.local.sampling import Sampler
+from agentgrammar.models.local.device import upload_integers
+from agentgrammar.models.local.sampling import NO_TOKEN, Sampler, masked, resampled
 
 REQUIRED, STRICT, LOOSE = range(3)
 
@@ -22,23 +23,42 @@ _LEAST_CLEAR: Final = math.log(0.01)
 _LEAST_KEPT: Final = math.log(0.5)
 
 
-def weighed_pick(
-    sampler: Sampler, logits: torch.Tensor, scores: torch.Tensor, seen: Sequence[int]
-) -> torch.Tensor:
-    """The token, the one that the model meant, and the token's log-probability, as floats.
+class Question(NamedTuple):
+    """One token to pick."""
 
-    `scores` has `logits` under each of the three masks, or under just one if they are all alike.
-    """
-    totals, allowed = scores.logsumexp(-1), scores[REQUIRED, None]
-    if len(scores) == 1:
-        token = meant = sampler.sample(allowed, seen)
-    else:
-        best, likeliest = scores.max(-1)
-        is_unclear = logits.float().log_softmax(-1).max() < _LEAST_CLEAR
+    row: int
+    """Of the logits."""
+    masks: int
+    """How many rows of the bitmask are its own: three, or one if they would be alike."""
+    sampler: Sampler
+
+
+def weighed_picks(
+    questions: Sequence[Question], logits: torch.Tensor, bitmask: torch.Tensor
+) -> torch.Tensor:
+    """For each question the token, the one that the model meant, and its log-probability."""
+    owners: list[int] = []
+    places = []
+    for row, masks, _ in questions:
+        places.append([len(owners) + mask % masks for mask in (REQUIRED, STRICT, LOOSE)])
+        owners += [row] * masks
+    unmasked = logits.index_select(0, upload_integers(owners, logits.device)).float()
+    scores, rows = masked(unmasked, bitmask), upload_integers(places, logits.device).T
+    best, likeliest, totals = (each[rows] for each in (*scores.max(-1), scores.logsumexp(-1)))
+    chosen, token, keeps_meaning = rows[REQUIRED], likeliest[REQUIRED], None
+    if len(owners) > len(questions):
+        own = unmasked.index_select(0, rows[REQUIRED])
+        is_unclear = own.amax(-1) - own.logsumexp(-1) < _LEAST_CLEAR
         kept = totals[STRICT] - totals[REQUIRED]
         agrees = (best[STRICT] == best[REQUIRED]) & (kept >= _LEAST_KEPT)
         is_strict = agrees | (is_unclear & best[STRICT].isfinite())
-        token = sampler.sample(scores[STRICT, None].where(is_strict, allowed), seen)
-        meant = token.where(is_unclear | (best[LOOSE] == best[REQUIRED]), likeliest[LOOSE])
-    log_probability = allowed[0].gather(0, token.clamp_min(0)) - totals[-1]
-    return torch.cat([token.float(), meant.float(), log_probability])
+        chosen, token = (
+            rows[STRICT].where(is_strict, chosen),
+            likeliest[STRICT].where(is_strict, token),
+        )
+        keeps_meaning = is_unclear | (best[LOOSE] == best[REQUIRED])
+    token = resampled(token, scores, chosen, [question.sampler for question in questions])
+    meant = token if keeps_meaning is None else token.where(keeps_meaning, likeliest[LOOSE])
+    log_probability = scores[rows[REQUIRED], token] - totals[LOOSE]
+    token = token.where(best[REQUIRED].isfinite(), NO_TOKEN)
+    return torch.stack([token.float(), meant.float(), log_probability], 1)

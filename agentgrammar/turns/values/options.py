@@ -7,7 +7,7 @@ requests run side by side and share the cached prefix, so they cost a few passes
 import asyncio
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any, Final
 
@@ -22,6 +22,9 @@ from agentgrammar.turns.values.tree import Node
 
 MAX_SCORED_OPTIONS: Final = 20
 
+ReadAfter = Callable[[Sequence[int]], Prompt]
+"""Gives what the model had read when it had written some of a turn's tokens."""
+
 _NEARBY_BYTES: Final = 16  # how far from its estimated place a value is looked for
 # As JSON writes a value, without a string's quotes; and as raw text or Python does.
 _SPELLINGS: Final[tuple[Callable[[Any], str], ...]] = (
@@ -31,8 +34,10 @@ _SPELLINGS: Final[tuple[Callable[[Any], str], ...]] = (
 
 
 class OptionScorer:
-    def __init__(self, model: Model, prompt: Prompt, evidence: Evidence, output: bytearray) -> None:
-        self._model, self._prompt = model, prompt
+    def __init__(
+        self, model: Model, read_after: ReadAfter, evidence: Evidence, output: bytearray
+    ) -> None:
+        self._model, self._read_after = model, read_after
         self._evidence, self._output = evidence, output
 
     async def options(self, review: Review, source: Source) -> Options:
@@ -60,7 +65,7 @@ class OptionScorer:
         closer = output[start + len(written) :][:1].decode(errors="ignore")
         closer = closer if closer and not self._is_control(start + len(written)) else ""
         before = [chunk.token for chunk in evidence.chunks[:first] if isinstance(chunk, TokenChunk)]
-        prompt = Prompt(self._prompt.text, [*self._prompt.tokens, *before])
+        prompt = self._read_after(before)
         scores = await asyncio.gather(
             *(self._probability(prompt, head + spell(member) + closer) for member in members)
         )

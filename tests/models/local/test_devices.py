@@ -6,14 +6,15 @@ import warnings
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
 from agentgrammar import UserError
 from agentgrammar.grammar import regex
 from agentgrammar.models import TransformersModel
-from agentgrammar.models.local.loading import default_dtype
-from agentgrammar.models.local.network import Context, network_for
+from agentgrammar.models.local import loading
+from agentgrammar.models.local.context import Context, Feed
+from agentgrammar.models.local.probes import network_for
+from benchmarks.runtime.operations import Operations
 from tests.models.networks import (
     RULES,
     byte_model,
@@ -64,18 +65,12 @@ async def test_cuda_is_waited_for_once_a_step():
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma3_text", "gpt2"])
 @torch.inference_mode()
 def test_a_packed_pass_reads_no_value_which_would_wait_for_a_gpu(architecture):
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            called.add(func.__name__.partition(".")[0])
-            return func(*args, **kwargs or {})
-
-    network, called = network_for(byte_network(architecture)), set()
-    contexts = [Context([5, 6, 7, 8]), Context([9, 10, 11])]
-    for context in contexts:
-        context.cache = network.new_cache(context)
-    with Recorder():
-        network.forward(contexts, [3, 1])
-        network.forward(contexts, [1, 2])
+    network = network_for(byte_network(architecture))
+    one, other = Context([5, 6, 7, 8]), Context([9, 10, 11])
+    with Operations() as operations:
+        network.forward([Feed(one, 3), Feed(other, 1)])
+        network.forward([Feed(one, 1, [4, 4]), Feed(other, 2)])
+    called = set(operations.counts)
     assert "embedding" in called
     assert not called & {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "equal"}
 
@@ -112,7 +107,17 @@ def test_the_dtype_suits_where_the_weights_will_be(monkeypatch, gpu, device_map,
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: gpu is not None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: "cuda" in str(gpu))
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: gpu == "cuda")
-    assert default_dtype(device_map) == dtype
+    assert loading.default_dtype(device_map, "float16") == dtype
+
+
+@pytest.mark.parametrize(
+    ("saved", "is_native", "dtype"),
+    [("bfloat16", True, "bfloat16"), ("bfloat16", False, "float32"), ("float32", True, "float32")],
+)
+def test_a_cpu_keeps_bfloat16_if_it_has_it(monkeypatch, tmp_path, saved, is_native, dtype):
+    monkeypatch.setattr(loading, "has_bfloat16", lambda: is_native)
+    byte_network().to(getattr(torch, saved)).save_pretrained(tmp_path)
+    assert loading.load_model(str(tmp_path), {"device_map": "cpu"}).dtype == getattr(torch, dtype)
 
 
 def test_weights_that_do_not_fit_are_a_clear_error(monkeypatch):

@@ -8,7 +8,7 @@ import torch
 from agentgrammar import Agent, ModelSettings, OutputTruncated
 from agentgrammar.grammar import regex
 from agentgrammar.models import TransformersModel
-from agentgrammar.models.local.batch import PROMPT_TOKENS_A_PASS
+from agentgrammar.models.local.planning import PROMPT_TOKENS_A_PASS
 from tests.models.networks import (
     PATTERNS,
     PROMPTS,
@@ -32,9 +32,20 @@ PACKED = {
     "gemma2, capped scores": ("gemma2", {**MIXED_LAYERS, "attn_logit_softcapping": 0.5}),
     "gpt-oss, sinks": ("gpt_oss", {**MIXED_LAYERS, "num_local_experts": 4}),
     "gpt2": ("gpt2", {}),
+    "gemma4, shared keys": (
+        "gemma4_text",
+        {
+            "num_hidden_layers": 4,
+            "num_kv_shared_layers": 2,
+            "sliding_window": 6,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "global_head_dim": 8,
+            "hidden_size_per_layer_input": 4,
+            "vocab_size_per_layer_input": 512,
+        },
+    ),
 }
 SERIAL = {
-    "hybrid": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
     "recurrent": ("mamba", {}),
     "alibi": ("bloom", {}),
     "dynamic rope": (

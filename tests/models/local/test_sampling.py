@@ -9,18 +9,23 @@ from transformers import GenerationConfig
 from agentgrammar import ModelSettings
 from agentgrammar.models import Sampling
 from agentgrammar.models.local.sampling import NO_TOKEN, Sampler, masked
+from agentgrammar.models.local.weighing import Question, weighed_picks
 
 LOGITS = torch.tensor([[50.0, 2.0, 1.5, 1.0, 0.0]])
 ALL_BUT_THE_BEST = torch.tensor([[0b11110]], dtype=torch.int32)
 
 
-def sampler_for(settings, **config):
-    return Sampler(Sampling.of(settings, vars(GenerationConfig(**config))))
+def pick(sampler, logits=LOGITS):
+    bitmask = ALL_BUT_THE_BEST.to(logits.device)
+    return weighed_picks([Question(0, 1, sampler)], logits, bitmask)[0, 0]
 
 
 def draws(settings=None, seen=(0,), count=300, **config):
-    sampler = sampler_for(ModelSettings(seed=1, **settings or {}), **config)
-    return [int(sampler.sample(masked(LOGITS, ALL_BUT_THE_BEST), seen)) for _ in range(count)]
+    sampling = Sampling.of(
+        ModelSettings(seed=1, **settings or {}), vars(GenerationConfig(**config))
+    )
+    sampler = Sampler(sampling, seen)
+    return [int(pick(sampler)) for _ in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -61,8 +66,8 @@ def test_a_seed_repeats_whatever_else_draws_numbers():
 
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_broken_logits_give_no_token(temperature):
-    sampler = Sampler(Sampling(temperature=temperature, top_p=0.9))
-    assert sampler.sample(masked(LOGITS * torch.nan, ALL_BUT_THE_BEST), [0]) == NO_TOKEN
+    sampler = Sampler(Sampling(temperature=temperature, top_p=0.9), [0])
+    assert pick(sampler, LOGITS * torch.nan) == NO_TOKEN
 
 
 def test_every_bit_of_every_row_masks_its_own_token():
@@ -75,7 +80,6 @@ def test_every_bit_of_every_row_masks_its_own_token():
 def test_nothing_reads_a_value_which_would_wait_for_a_gpu():
     """The meta device has shapes but no values."""
     sampling = Sampling(temperature=1, top_k=3, top_p=0.9, min_p=0.1, repetition_penalty=1.1)
-    sampler = Sampler(sampling)
+    sampler = Sampler(sampling, [0])
     sampler._generator = torch.Generator()
-    token = sampler.sample(masked(LOGITS.to("meta"), ALL_BUT_THE_BEST.to("meta")), [0])
-    assert token.is_meta
+    assert pick(sampler, LOGITS.to("meta")).is_meta

@@ -14,7 +14,6 @@ from agentgrammar import Agent, GrammarError, ModelError, UserError
 from agentgrammar.grammar import regex, token
 from agentgrammar.models import Stop
 from agentgrammar.models.local.decoding import Decoding
-from agentgrammar.models.local.kv_cache import KVCache
 from agentgrammar.models.local.scheduler import STEPS_AHEAD
 from tests.models.networks import (
     before_each_pass,
@@ -109,7 +108,7 @@ async def test_a_lagging_consumer_pauses_its_turn_and_leaving_ends_it(model, net
         await idle(model)
     assert len(threads) == 1 + STEPS_AHEAD
     assert threading.current_thread() not in threads
-    assert count_alive(KVCache) == 0
+    assert count_alive(Decoding) == 0
 
 
 async def test_a_consumer_may_wait_for_a_turn_that_needs_its_place(network):
@@ -162,7 +161,7 @@ async def test_a_pass_that_fails_half_way_loses_only_its_culprit(model, network)
 
 async def test_the_prefix_cache_gives_way_when_memory_runs_out(model, network):
     def allocate(_):
-        if model._scheduler._batcher._prefixes.held_bytes:
+        if model._scheduler._batcher._planner._prefixes.held_bytes:
             torch.empty(2**60, dtype=torch.uint8)
 
     await write(model, "Earlier")

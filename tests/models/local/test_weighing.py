@@ -1,11 +1,9 @@
 """A local model with known probabilities: what it means gets through, and is measured."""
 
 import math
-from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import pytest
-import torch
 from pydantic import BaseModel, Field
 
 from agentgrammar import Agent, ModelSettings, OutputTruncated
@@ -13,33 +11,8 @@ from agentgrammar.dialects import named_dialect
 from agentgrammar.messages import UserMessage
 from agentgrammar.tools import tool
 from agentgrammar.turns import Request, prepare
-from tests.models.networks import byte_model, byte_tokenizer
+from tests.models.believer import believing
 from tests.scripts import call
-
-
-class Believer:
-    """Stands in for a network. It would write each of `turns` with the probability given."""
-
-    def __init__(self, turns, size):
-        self._turns, self._size = turns, size
-
-    def forward(self, contexts, counts):
-        [context], tokenizer = contexts, byte_tokenizer()
-        context.read += counts[0]
-        written = tokenizer.decode(context.tokens).rpartition("<s>assistant:")[2]
-        weights = torch.full((self._size,), 1e-12)
-        for turn, chance in self._turns.items():
-            if turn.startswith(written):
-                rest = tokenizer.encode(turn[len(written) :])
-                weights[rest[0] if rest else tokenizer.eos_token_id] += chance
-        return weights.log()[None]
-
-
-@contextmanager
-def believing(turns, dialect="hermes"):
-    with byte_model(dialect=dialect, kv_cache_bytes=0) as model:
-        model._scheduler._batcher._network = Believer(turns, model.vocabulary.size)
-        yield model
 
 
 @tool

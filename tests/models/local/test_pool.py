@@ -1,0 +1,55 @@
+"""Turns share one pool of keys and values, within a bound, and one call for each operation."""
+
+import asyncio
+
+import pytest
+import torch
+
+from agentgrammar import UserError
+from agentgrammar.grammar import regex
+from benchmarks.runtime.operations import operations_of_a_step
+from tests.models.networks import RULES, byte_model, byte_network, write, write_plainly
+
+TOKEN_BYTES = 2 * 2 * 8 * 4  # layers, keys and values, a head's width, float32
+
+
+def watch_slots(model, network):
+    """A list that gets the number of slots in use at each pass."""
+    pool, held = model._scheduler._batcher._network.pool, []
+    network.register_forward_pre_hook(lambda *_: held.append(pool.held_slots))
+    return held
+
+
+async def test_a_prefix_is_shared_and_not_copied():
+    network = byte_network()
+    with byte_model(network, drafts=False) as model:
+        held = watch_slots(model, network)
+        await asyncio.gather(*(write(model, f"{RULES * 4}{n}") for n in range(8)))
+    assert max(held) <= len(RULES * 4) + 8 * 13
+
+
+@pytest.mark.parametrize("room", [0, 100, 200])
+async def test_running_turns_stay_within_their_bound_and_all_finish(room):
+    network, prompts = byte_network(), [f"{n} {RULES[:40]}" for n in range(6)]
+    bounds = {"kv_cache_bytes": 0, "running_kv_bytes": room * TOKEN_BYTES}
+    with byte_model(network, drafts=False, **bounds) as model:
+        held = watch_slots(model, network)
+        texts = await asyncio.gather(*(write(model, one, regex("[a-z]{30}")) for one in prompts))
+        most, pool = max(held), model._scheduler._batcher._network.pool
+    assert texts == [write_plainly(network, prompt, "?" * 30) for prompt in prompts]
+    assert room * 0.8 < most <= max(room, 42 + 30)
+    assert pool.held_slots == pool.allocated_bytes == 0
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 1, "top_p": 0.9}])
+@torch.inference_mode()
+def test_more_turns_take_no_more_operations_but_for_their_random_numbers(sampling):
+    with byte_model() as model:
+        few, many = (operations_of_a_step(model, count, **sampling) for count in (2, 32))
+    assert set(many - few) == ({"uniform_"} if sampling else set())
+
+
+@pytest.mark.parametrize("options", [{"running_kv_bytes": -1}, {"drafts": 1}, {"int8": True}])
+def test_a_bad_option_is_refused_by_name(options):
+    with pytest.raises(UserError, match=next(iter(options))):
+        byte_model(**options)
