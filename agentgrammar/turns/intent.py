@@ -1,48 +1,108 @@
-"""Finds out whether a model that ignores its protocol means to call a tool or to answer.
+"""Keeps a protocol from changing what a model does, if the model doesn't follow it by itself.
 
 A small model that is made to think or to plan first is led away from what it set out to do: it
-invents an answer where it would have called, or calls again where it was done. So it first writes a
-few tokens with no protocol. If those keep to the protocol anyway, it is left free. If not, the real
-turn is held to whichever of the two it did. The prompt is cached, so this costs only those tokens.
+invents an answer where it would have called, calls again where it was done, or doubts a value that
+it was given. So a few tokens with no grammar show whether it keeps to the protocol anyway. If it
+does, it is left free. If not, it still writes every section, but its action comes from the *bare*
+prompt, which says nothing of the protocol, and without the sections before it.
 """
 
+from bisect import bisect_right
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass, replace
 from typing import Final
 
 from agentgrammar.engine.spans import SpanReader, UnexpectedText
 from agentgrammar.grammar import Grammar
-from agentgrammar.grammar.spans import SpanStart
-from agentgrammar.models import Model, Prompt, Sampling, Stop, TokenChunk
+from agentgrammar.grammar.spans import SpanStart, SpanText
+from agentgrammar.models import Model, Prompt, Sampling, TokenChunk
+from agentgrammar.models.chunks import Chunk
 from agentgrammar.protocols.acts import ANSWER, CALL, Act
 from agentgrammar.protocols.calls import CALLS
 from agentgrammar.protocols.compiled import UNPROMPTED_THINKING, BoundProtocol
 
 MAX_TRIAL_TOKENS: Final = 48
 _OBEDIENT_BYTES: Final = 6  # `<think>` and `<tool_call>` start alike
+_TRIAL: Final = Sampling(max_tokens=MAX_TRIAL_TOKENS)
 
 
-async def intended_act(
-    model: Model, prompt: Prompt, protocol: BoundProtocol, grammar: Grammar
-) -> Act | None:
-    """`None` if the model follows `grammar` of its own accord, or hasn't shown its hand in time."""
+async def follows(model: Model, prompt: Prompt, protocol: BoundProtocol, grammar: Grammar) -> bool:
+    """Whether the model starts as `grammar` does, or thinks, with nothing to make it."""
     trial = protocol.without_protocol()
-    spans = SpanReader(trial, model.vocabulary)
-    obedient: SpanReader | None = SpanReader(grammar, model.vocabulary)
-    sampling = Sampling(max_tokens=MAX_TRIAL_TOKENS)
-    async with aclosing(model.generate(prompt, trial, sampling)) as chunks:
+    free, bound = SpanReader(trial, model.vocabulary), SpanReader(grammar, model.vocabulary)
+    strayed = False
+    async with aclosing(model.generate(prompt, trial, _TRIAL)) as chunks:
         async for chunk in chunks:
             if not isinstance(chunk, TokenChunk):
-                return ANSWER if chunk == Stop("stop") and not obedient else None
+                break
+            if SpanStart(UNPROMPTED_THINKING) in free.feed_token(chunk.token):
+                return True
             try:
-                if obedient:
-                    obedient.feed_token(chunk.token)
+                if not strayed:
+                    bound.feed_token(chunk.token)
             except UnexpectedText:
-                obedient = None
-            pieces = spans.feed_token(chunk.token)
-            if obedient and obedient.position >= _OBEDIENT_BYTES:
-                return None
+                strayed = True
+            if free.position > _OBEDIENT_BYTES:
+                break
+    return not strayed
+
+
+async def intended_act(model: Model, bare: Prompt, protocol: BoundProtocol) -> Act | None:
+    """What the model does with no protocol. `None` if it sets out to think."""
+    trial = protocol.without_protocol()
+    spans = SpanReader(trial, model.vocabulary)
+    async with aclosing(model.generate(bare, trial, _TRIAL)) as chunks:
+        async for chunk in chunks:
+            pieces = spans.feed_token(chunk.token) if isinstance(chunk, TokenChunk) else ()
             if SpanStart(UNPROMPTED_THINKING) in pieces:
                 return None
             if SpanStart(CALLS) in pieces:
                 return CALL
-    return None
+    return ANSWER
+
+
+@dataclass
+class Unswayed:
+    """A turn in two parts: up to its action from the usual prompt, and the rest from `bare`."""
+
+    bare: Prompt
+    hidden: int | None = None
+    """How many of the turn's tokens the action doesn't see, once it has begun."""
+
+    async def generate(
+        self,
+        model: Model,
+        prompt: Prompt,
+        protocol: BoundProtocol,
+        grammar: Grammar,
+        sampling: Sampling,
+    ) -> AsyncGenerator[Chunk, None]:
+        spans, actions = SpanReader(grammar, model.vocabulary), protocol.action_starts()
+        written: list[int] = []
+        ends, reported = list[int](), 0  # in bytes
+        async with aclosing(model.generate(prompt, grammar, sampling)) as chunks:
+            async for chunk in chunks:
+                if not isinstance(chunk, TokenChunk):
+                    yield chunk
+                    return
+                for piece in spans.feed_token(chunk.token):
+                    if piece in actions and self.hidden is None:
+                        # The reader is sure of an action only after its first few tokens.
+                        self.hidden = bisect_right(ends, reported)
+                    reported += len(piece.text.encode()) if isinstance(piece, SpanText) else 0
+                if self.hidden is not None:
+                    break
+                yield chunk
+                written.append(chunk.token)
+                ends.append(spans.position)
+        rest = replace(sampling, max_tokens=sampling.max_tokens - len(written), written=written)
+        async with aclosing(model.generate(self.read(prompt, written), grammar, rest)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def read(self, prompt: Prompt, written: Sequence[int]) -> Prompt:
+        """What the model has read when the turn has these tokens."""
+        if self.hidden is not None and len(written) >= self.hidden:
+            prompt, written = self.bare, written[self.hidden :]
+        return Prompt(prompt.text, [*prompt.tokens, *written])
