@@ -10,7 +10,7 @@ LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(VENV)/llama/bin/llama-se
 NEWEST_PYTHON := 3.15
 WITH_VENV := PATH="$(abspath $(BIN)):$$PATH"
 
-.PHONY: demo test live lint wheel hosts lowest newest bench bench-runtime accuracy replay conformance
+.PHONY: demo test live lint wheel hosts lowest newest bench bench-runtime gpu accuracy replay conformance
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
@@ -26,8 +26,12 @@ bench: $(VENV)/.bench
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.details)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.hosts)
 
-bench-runtime: $(VENV)/.bench
+bench-runtime: $(VENV)/.race
 	$(BIN)/python -m benchmarks.runtime $(ARGS)
+
+gpu: $(VENV)/.test
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -rs tests/models/local/test_devices.py
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.runtime --offline $(ARGS)
 
 accuracy: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
@@ -71,7 +75,7 @@ $(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.package
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.race: $(VENV)/.%: $(VENV)/.package
 	$(INSTALL) --editable ".[$*]"
 	$(INSTALL) --no-deps $(DATA_PACKAGES)
 	touch $@

@@ -6,7 +6,7 @@ python examples/classifier.py --labels labels.txt "My card was charged twice"
 
 The grammar holds the answer to the whole set. The model writes the label that it would have made
 up, as far as one exists, so this works best when labels are plain words in a regular order.
-The label always exists, but the default model often picks the wrong one.
+The label always exists, but a model as small as the default may pick the wrong one.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from agentgrammar import Agent, AgentGrammarError, Choices, Message
 from agentgrammar.messages import AssistantMessage, UserMessage
 from agentgrammar.models import Model, TransformersModel
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "ibm-granite/granite-4.0-350m"
 LISTINGS = [
     "Boots for the winter, cut from brown leather",
     "This scarf is pure silk, dyed a deep red",

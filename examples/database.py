@@ -17,12 +17,12 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
-from agentgrammar import Agent, AgentGrammarError, Choices, ModelSettings, RunContext, UsageLimits
+from agentgrammar import Agent, AgentGrammarError, Choices, RunContext, UsageLimits
 from agentgrammar.events import RunEnd, ToolCall, ToolResult
 from agentgrammar.models import Model, TransformersModel
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-QUESTION = "What is the maximum price of the books?"
+MODEL = "ibm-granite/granite-4.0-350m"
+QUESTION = "What does our most expensive book cost?"
 SAMPLE = """
     CREATE TABLE books (title TEXT, price REAL, pages INTEGER);
     INSERT INTO books VALUES ('Emma', 7.5, 474), ('Dune', 12.0, 412), ('Ulysses', 18.25, 730);
@@ -79,8 +79,6 @@ async def ask(model: Model, database: sqlite3.Connection, question: str) -> None
         tools=[count_rows, statistic],
         output_type=Answer,
         deps_type=sqlite3.Connection,
-        # Left alone, a model this small guesses instead of calling, or calls every tool it has.
-        model_settings=ModelSettings(tool_choice="required", max_parallel_calls=1),
     )
     # Printed as reprs, so that no text from the database can drive the terminal.
     print(f"question  {question!r}")

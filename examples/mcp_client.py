@@ -14,12 +14,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from agentgrammar import Agent, AgentGrammarError, ModelSettings, UsageLimits
+from agentgrammar import Agent, AgentGrammarError, UsageLimits
 from agentgrammar.events import RunEnd, ToolCall, ToolResult
 from agentgrammar.models import Model, TransformersModel
 from agentgrammar.tools.mcp import MCPServerStdio, MCPServerStreamableHTTP
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "ibm-granite/granite-4.0-350m"
 QUESTION = "A marathon is 26.2 miles. How many kilometres is that?"
 SERVER = Path(__file__).with_name("mcp_server.py")
 
@@ -30,13 +30,7 @@ class Answer(BaseModel):
 
 async def ask(model: Model, question: str, url: str | None = None) -> None:
     server = MCPServerStreamableHTTP(url) if url else MCPServerStdio(sys.executable, [SERVER])
-    agent = Agent(
-        model,
-        tools=[server],
-        output_type=Answer,
-        # Left alone, a model this small guesses instead of calling, or calls every tool it has.
-        model_settings=ModelSettings(tool_choice="required", max_parallel_calls=1),
-    )
+    agent = Agent(model, tools=[server], output_type=Answer)
     # Printed as reprs, so that no text from the server can drive the terminal.
     print(f"question  {question!r}")
     async with agent.stream(question, usage_limits=UsageLimits(turns=3)) as events:

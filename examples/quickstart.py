@@ -4,8 +4,8 @@ python examples/quickstart.py
 python examples/quickstart.py "What is 48271 times 3907?"
 python examples/quickstart.py --model Qwen/Qwen3-0.6B "How many r's are in strawberry?"
 
-The grammar makes every call valid, not wise. The default model does well when the question spells
-out the arguments, and often slips when it must work them out, as with "15% of" or "20 July 1969".
+The grammar makes every call valid, not wise. The default model has 350 million parameters, and
+often slips when it must work an argument out, as with "15% of 240".
 """
 
 import argparse
@@ -19,7 +19,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from agentgrammar import Agent, AgentGrammarError, ModelRetry, ModelSettings, UsageLimits, tool
+from agentgrammar import Agent, AgentGrammarError, ModelRetry, UsageLimits, tool
 from agentgrammar.events import (
     Event,
     OutputDelta,
@@ -31,8 +31,8 @@ from agentgrammar.events import (
 )
 from agentgrammar.models import Model, TransformersModel
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-QUESTION = "How many days passed from the first flight (1903-12-17) to Apollo 11 (1969-07-20)?"
+MODEL = "ibm-granite/granite-4.0-350m"
+QUESTION = "How many days are there between 17 December 1903 and 20 July 1969?"
 
 
 @tool
@@ -66,13 +66,7 @@ class Answer(BaseModel):
 
 
 async def ask(model: Model, question: str) -> None:
-    agent = Agent(
-        model,
-        tools=[calculate, days_between, count_letter],
-        output_type=Answer,
-        # Left alone, a model this small guesses instead of calling, or calls every tool it has.
-        model_settings=ModelSettings(tool_choice="required", max_parallel_calls=1),
-    )
+    agent = Agent(model, tools=[calculate, days_between, count_letter], output_type=Answer)
     write(f"question  {question}")
     async with agent.stream(question, usage_limits=UsageLimits(turns=4)) as events:
         previous = None

@@ -1,7 +1,7 @@
 """A protocol makes a small model reason within a budget before it calls a tool or answers.
 
 python examples/reasoning.py
-python examples/reasoning.py --budget 12 "How many legs do 17 spiders have?"
+python examples/reasoning.py --budget 12 "What do 17 boxes of 8 pens come to?"
 
 The default model was never trained to think. The grammar opens its thinking, closes it when the
 budget is spent, and then leaves it only a call or a number to write.
@@ -17,7 +17,7 @@ from agentgrammar.events import RunEnd, SectionDelta, ThinkingDelta, ToolCall, T
 from agentgrammar.models import Model, TransformersModel
 from agentgrammar.protocols import Answer, Tag, Think, protocol
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "ibm-granite/granite-4.0-350m"
 QUESTION = "A crate holds 48 apples. How many apples are in 37 crates?"
 
 
@@ -40,7 +40,7 @@ async def ask(model: Model, question: str, budget: int) -> None:
         tools=[multiply],
         protocol=Reasoned,
         output_type=int,
-        model_settings=ModelSettings(thinking_tokens=budget, tool_choice="required"),
+        model_settings=ModelSettings(thinking_tokens=budget),
     )
     write(f"question   {question}")
     async with agent.stream(question, usage_limits=UsageLimits(turns=2)) as events:

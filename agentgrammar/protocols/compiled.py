@@ -16,6 +16,7 @@ from agentgrammar.grammar import Grammar, one_of, sequence
 from agentgrammar.grammar.nodes import NOTHING, Labelled, Text, Unenforced
 from agentgrammar.grammar.schema.loosening import Forced
 from agentgrammar.grammar.spans import SpanStart
+from agentgrammar.messages import AssistantMessage
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Act, Acts
 from agentgrammar.protocols.calls import CALLS, DialectSyntax
 from agentgrammar.protocols.calls.encodings.codec import Style
@@ -23,7 +24,7 @@ from agentgrammar.protocols.contents import AnyText, Content, Json, answer_conte
 from agentgrammar.protocols.declaration import checked_parts
 from agentgrammar.protocols.description import describe, describe_answer, nudge, reminder
 from agentgrammar.protocols.offer import Offer
-from agentgrammar.protocols.parts import Group, Output, Part, Section, name_of, walk
+from agentgrammar.protocols.parts import Group, Output, Part, Section, Tagged, holds, name_of, walk
 from agentgrammar.protocols.plain import PLAIN, plain_grammar
 from agentgrammar.protocols.reader import EventReader
 from agentgrammar.protocols.ready_made import Plain
@@ -103,6 +104,15 @@ class BoundProtocol:
             return thinking
         unthinking = sequence(syntax.prose_and_calls("prose", 1), syntax.end())
         return one_of(thinking, unthinking) if syntax.thinks else unthinking
+
+    def action_in(self, message: AssistantMessage) -> AssistantMessage:
+        """An earlier turn's calls or answer alone, as far as the protocol's tags set them apart."""
+        text = "" if message.tool_calls else message.content
+        for tag in (part for part in walk(self._compiled.root) if isinstance(part, Tagged)):
+            is_answer = holds(tag, Output)
+            if (marker := tag.begin if is_answer else tag.end).strip():
+                text = text.rpartition(marker)[2].removesuffix(tag.end * is_answer)
+        return replace(message, content=text.strip(), thinking="")
 
     def action_starts(self) -> list[SpanStart]:
         """What a span reader reports where calls or the answer begin."""

@@ -75,7 +75,8 @@ class _Describer:
             case Section():
                 return self._contents[part].hint
             case Calls():
-                calls = f"{_count(part.min, part.max)} tool call{'s' * (part.max != 1)}"
+                count = _count(part.min, part.max)
+                calls = "a tool call" if part.max == 1 else f"{count} tool calls"
                 return f"{calls}, only if you need a tool"
             case Output():
                 is_text = isinstance(self._contents[part], AnyText)

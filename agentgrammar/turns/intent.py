@@ -4,20 +4,23 @@ A small model that is made to think or to plan first is led away from what it se
 invents an answer where it would have called, calls again where it was done, or doubts a value that
 it was given. So a few tokens with no grammar show whether it keeps to the protocol anyway. If it
 does, it is left free. If not, it still writes every section, but its action comes from the *bare*
-prompt, which says nothing of the protocol, and without the sections before it.
+prompt, which has neither the protocol's description nor the sections of any turn.
 """
 
 from bisect import bisect_right
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Final
 
 from agentgrammar.engine.spans import SpanReader, UnexpectedText
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.spans import SpanStart, SpanText
+from agentgrammar.messages import AssistantMessage
 from agentgrammar.models import Model, Prompt, Sampling, TokenChunk
 from agentgrammar.models.chunks import Chunk
+from agentgrammar.models.prompts.chat import Chat
 from agentgrammar.protocols.acts import ANSWER, CALL, Act
 from agentgrammar.protocols.calls import CALLS
 from agentgrammar.protocols.compiled import UNPROMPTED_THINKING, BoundProtocol
@@ -27,8 +30,14 @@ _OBEDIENT_BYTES: Final = 6  # `<think>` and `<tool_call>` start alike
 _TRIAL: Final = Sampling(max_tokens=MAX_TRIAL_TOKENS)
 
 
-async def follows(model: Model, prompt: Prompt, protocol: BoundProtocol, grammar: Grammar) -> bool:
-    """Whether the model starts as `grammar` does, or thinks, with nothing to make it."""
+async def follows(model: Model, chat: Chat, protocol: BoundProtocol) -> bool:
+    """Whether the model thinks, or starts as the protocol does, with nothing to make it.
+
+    It is asked of the conversation's first turn. Later, any model copies what it was made to write.
+    """
+    opening = list(takewhile(lambda one: not isinstance(one, AssistantMessage), chat.messages))
+    prompt = await model.encode(replace(chat, messages=opening or chat.messages))
+    grammar = protocol.grammar()
     trial = protocol.without_protocol()
     free, bound = SpanReader(trial, model.vocabulary), SpanReader(grammar, model.vocabulary)
     strayed = False
@@ -46,6 +55,13 @@ async def follows(model: Model, prompt: Prompt, protocol: BoundProtocol, grammar
             if free.position > _OBEDIENT_BYTES:
                 break
     return not strayed
+
+
+def bare_chat(chat: Chat, protocol: BoundProtocol) -> Chat:
+    messages = [
+        protocol.action_in(m) if isinstance(m, AssistantMessage) else m for m in chat.messages
+    ]
+    return replace(chat, messages=messages, answer_format=protocol.answer_instructions)
 
 
 async def intended_act(model: Model, bare: Prompt, protocol: BoundProtocol) -> Act | None:

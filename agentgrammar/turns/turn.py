@@ -181,7 +181,8 @@ class Turn:
 
     async def _act(self) -> Act | None:
         """Whether the model is to be held to calling or to answering, beyond what is on offer."""
-        from agentgrammar.turns.intent import Unswayed, follows, intended_act  # it loads the engine
+        # It loads the engine.
+        from agentgrammar.turns.intent import Unswayed, bare_chat, follows, intended_act
 
         model, protocol = self.model, self.protocol
         if self.request.wrap_up:
@@ -189,10 +190,11 @@ class Turn:
         is_open = self.tools and not (protocol.is_plain or protocol.offer.must_call)
         if not (is_open and model.weighs_values and model.vocabulary):
             return None
-        if await follows(model, self.prompt, protocol, self.grammar):
+        chat = self._hints.chat
+        if await follows(model, chat, protocol):
             return None
-        chat = replace(self._hints.chat, answer_format=protocol.answer_instructions)
-        act = await intended_act(model, bare := await model.encode(chat), protocol)
+        bare = await model.encode(bare_chat(chat, protocol))
+        act = await intended_act(model, bare, protocol)
         if act is None or (act == ANSWER and not self.prose_is_final):
             return None
         self._unswayed = Unswayed(bare)

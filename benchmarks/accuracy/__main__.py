@@ -86,7 +86,11 @@ async def _main(arguments: argparse.Namespace) -> None:
     load = partial(_load, arguments.model, arguments.dtype)
     alone = Alone(Store(folder / "alone.jsonl", Output), load)
     model = TransformersModel(
-        arguments.model, dtype=arguments.dtype, int8=arguments.int8, max_batch_size=ours.AT_ONCE
+        arguments.model,
+        dtype=arguments.dtype,
+        int8=arguments.int8,
+        max_batch_size=ours.AT_ONCE,
+        kv_cache_bytes=2**32,
     )
     async with model:
         bench = Bench(model, alone, store, arguments.rows, arguments.only, arguments.alone)

@@ -45,7 +45,7 @@ def sample(folder: Path, size: int | None) -> list[Row]:
 
 async def study(bench: Bench, rows: Sequence[Row]) -> Report | None:
     rows = bench.chosen(rows, lambda row: row["id"])
-    turns = [await prepare(bench.model, _request(row)) for row in rows]
+    turns = [await prepare(bench.model, request_of(row)) for row in rows]
     limits = list(map(_max_tokens, rows))
     alone = bench.alone.outputs(list(map(Question, (t.prompt.tokens for t in turns), limits)))
     if bench.alone_only:
@@ -88,7 +88,7 @@ def _coerced(value: Any, schema: Row) -> Any:
     return value
 
 
-def _request(row: Row) -> Request:
+def request_of(row: Row) -> Request:
     *system, question = (message["content"] for message in row["messages"])
     return Request(
         [UserMessage(question)],

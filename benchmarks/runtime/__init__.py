@@ -1,5 +1,5 @@
-"""`TransformersModel` beside its targets, on real models.
+"""`TransformersModel` beside its targets. The two sides of each ratio take turns in one run.
 
-`subject` loads one, `speed` and `tool_calls` time it, and `growth` looks for what runs leave
-behind. The two sides of each ratio take turns on the same weights.
+`subject` loads a model, and `built` makes one from a config. `race` times whole turns beside
+`peers`, `speed` times the runtime's parts, and `growth` looks for what runs leave behind.
 """

@@ -1,9 +1,11 @@
-"""The cost of a step, of a later turn's prompt, and of runs in a batch."""
+"""The cost of a step, of a later turn's prompt, of runs in a batch, and of drafts that fail."""
 
 import asyncio
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 from time import perf_counter
+from timeit import repeat
 from typing import Final
 
 import torch
@@ -12,6 +14,9 @@ from agentgrammar.grammar import json_schema, text
 from agentgrammar.messages import AssistantMessage, UserMessage
 from agentgrammar.models import TransformersModel
 from agentgrammar.models.prompts.chat import Chat, Prompt
+from agentgrammar.turns import Request, prepare
+from benchmarks.accuracy.bench import greedy
+from benchmarks.runtime.operations import operations_of_a_step
 from benchmarks.runtime.subject import Figure, Subject, speedup, timed_tokens, words
 
 _LONG_STRING: Final = json_schema({"type": "string", "minLength": 5000})
@@ -22,14 +27,14 @@ async def _story(model: TransformersModel, seed: int) -> Prompt:
     return await model.encode(Chat("", [UserMessage(f"Tell a story about {words(25, seed)}.")]))
 
 
-async def step(subject: Subject) -> Figure:
+async def step(subject: Subject) -> list[Figure]:
     ours, theirs = [], []
 
     def note_time(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         times.append(perf_counter())
         return scores
 
-    with subject.model() as model:
+    with subject.model(drafts=False) as model:
         for seed in range(4):
             prompt, times = await _story(model, seed), []
             arrivals = await timed_tokens(model, prompt, _LONG_STRING, 17)
@@ -38,10 +43,54 @@ async def step(subject: Subject) -> Figure:
                 prompt, min_new_tokens=16, max_new_tokens=16, logits_processor=[note_time]
             )
             theirs += (later - earlier for earlier, later in pairwise(times))
-    return speedup("A constrained step, beside plain `generate`", 1, median(ours), median(theirs))
+    limit = f"{1000 * _reading_seconds(subject):.1f} ms"
+    return [
+        speedup("A pass over one token, beside plain `generate`", 1, median(ours), median(theirs)),
+        Figure("The limit of a pass: reading the weights once, at 16 bits each", "-", limit, True),
+    ]
 
 
-async def second_turn(subject: Subject) -> Figure:
+def _reading_seconds(subject: Subject) -> float:
+    weights = torch.ones(subject.network.num_parameters() // 2, device=subject.network.device)
+    return min(repeat(lambda: weights.sum().item(), number=1, repeat=10))
+
+
+async def prose(subject: Subject, runs: int) -> Figure:
+    asked = (UserMessage(f"Tell a story about {words(3, seed)}.") for seed in range(max(runs, 4)))
+    requests = [Request([one], settings=greedy(64)) for one in asked]
+    return await beside_no_drafts(subject, "free prose", requests, runs)
+
+
+async def beside_no_drafts(
+    subject: Subject, kind: str, requests: Sequence[Request], runs: int
+) -> Figure:
+    """The prompts are cached, so that they can't hide a loss. Each side has its best of three."""
+
+    async def seconds(model: TransformersModel, batch: Sequence[Request]) -> float:
+        turns, began = [await prepare(model, request) for request in batch], perf_counter()
+        await asyncio.gather(*(turn.reply() for turn in turns))
+        return perf_counter() - began
+
+    ours = theirs = 0.0
+    with subject.model() as drafting, subject.model(drafts=False) as plain:
+        for start in range(0, len(requests), runs):
+            batch = requests[start : start + runs]
+            rounds = [[await seconds(m, batch) for m in (drafting, plain)] for _ in range(4)]
+            with_drafts, without = map(min, zip(*rounds[1:], strict=True))
+            ours, theirs = ours + with_drafts, theirs + without
+    who = "One run" if runs == 1 else f"A batch of {runs}"
+    return speedup(f"{who}, writing {kind}, beside no drafts", 0.97, ours, theirs)
+
+
+def operations(subject: Subject) -> Figure:
+    with subject.model(drafts=False) as model:
+        few, many = (operations_of_a_step(model, runs).total() for runs in (2, 32))
+    result = f"{many / few:.2f}× ({many:,} and {few:,})"
+    measure = "Tensor operations in a step, 32 runs beside 2"
+    return Figure(measure, "at most 1.1×", result, many <= 1.1 * few)
+
+
+async def second_turn(subject: Subject, kind: str) -> Figure:
     async def first_token(model: TransformersModel, chat: Chat) -> float:
         began = perf_counter()
         await timed_tokens(model, await model.encode(chat), text(), 1)
@@ -57,7 +106,7 @@ async def second_turn(subject: Subject) -> Figure:
             await first_token(reusing, first)
             ours.append(await first_token(reusing, second))
             theirs.append(await first_token(rereading, second))
-    measure = f"First token of a turn that adds {after - before} tokens to {before:,}"
+    measure = f"First token of {kind} that adds {after - before} tokens to {before:,}"
     return speedup(f"{measure}, beside no reuse", 5, median(ours), median(theirs))
 
 

@@ -1,15 +1,19 @@
 """One model's weights, to be driven through our runtime or through transformers' `generate`."""
 
 import random
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from agentgrammar.grammar import Grammar
 from agentgrammar.models import Prompt, Sampling, TokenChunk, TransformersModel
 from agentgrammar.models.local.loading import load_model, load_tokenizer
+from agentgrammar.turns import Request
+from benchmarks.accuracy.records import Call
+from benchmarks.report import rounded
 
 _WORDS = ("river", "stone", "market", "winter", "lamp", "garden", "letter", "bridge", "horse")
 
@@ -29,17 +33,25 @@ class Figure:
 def speedup(measure: str, target: float, ours: float, theirs: float) -> Figure:
     """`ours` and `theirs` are times in seconds."""
     ratio = theirs / ours
-    times = f"{1000 * ours:,.0f} ms and {1000 * theirs:,.0f} ms"
+    times = f"{rounded(ours)} s and {rounded(theirs)} s"
     return Figure(measure, f"{target:g}×", f"{ratio:.2f}× ({times})", ratio >= target)
 
 
-class Subject:
-    def __init__(self, name: str) -> None:
-        self.tokenizer = load_tokenizer(name, {})
-        self.network = load_model(name, {})
+class Case(NamedTuple):
+    request: Request
+    are_right: Callable[[Sequence[Call]], bool]
 
-    def model(self, **options: Any) -> TransformersModel:
-        return TransformersModel(self.network, tokenizer=self.tokenizer, **options)
+
+class Subject:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.tokenizer = load_tokenizer(source, {})
+        self.network = load_model(source, {})
+        """As transformers loads it, in our default dtype."""
+
+    def model(self, *, plain_weights: bool = False, **options: Any) -> TransformersModel:
+        source = load_model(self.source, {}) if plain_weights else self.source
+        return TransformersModel(source, tokenizer=self.tokenizer, **options)
 
     def tensor(self, prompt: Prompt) -> torch.Tensor:
         return torch.tensor([prompt.tokens], device=self.network.device)

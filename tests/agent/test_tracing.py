@@ -1,6 +1,7 @@
 """OpenTelemetry spans: their names, their tree, and what they keep to themselves."""
 
 import json
+from typing import Annotated
 
 import pytest
 from opentelemetry import trace
@@ -8,10 +9,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+from pydantic import Field
 
 from agentgrammar import Agent, AgentRunError, ApprovalRequired, ModelSettings, tool
 from agentgrammar.agent.tracing import CAPTURE_CONTENT
-from agentgrammar.models import ScriptedModel
+from agentgrammar.models import Meant, ScriptedModel
 from tests.scripts import call
 
 
@@ -81,6 +83,26 @@ def test_a_failure_is_marked_by_its_type_alone(spans):
     assert failed["execute_tool look_up"] == "KeyError"
     assert failed["invoke_agent"] == "AgentRunError"
     assert "secret" not in written(spans)
+
+
+def test_an_overruled_value_and_the_call_after_it_are_marked_by_their_paths(spans):
+    def send(euros: Annotated[int, Field(le=20)]): ...
+
+    turns = [Meant(call("send", euros=987654321)), call("send", euros=20), "Sent."]
+    Agent(ScriptedModel(turns), tools=[send]).run_sync("Go.")
+    marks = {k: v for s in spans() for k, v in s.attributes.items() if k.startswith("agentgrammar")}
+    assert marks == {
+        "agentgrammar.overruled": ("send:euros",),
+        "agentgrammar.after_overruled": ("euros",),
+    }
+    assert "987654321" not in written(spans)
+
+
+@pytest.mark.parametrize(("is_remote", "kind"), [(False, "INTERNAL"), (True, "CLIENT")])
+def test_a_turn_on_a_server_is_a_client_span(spans, monkeypatch, is_remote, kind):
+    monkeypatch.setattr(ScriptedModel, "is_remote", is_remote)
+    agent_for().run_sync("Go.")
+    assert {span.kind.name for span in spans() if span.name == "chat"} == {kind}
 
 
 def test_a_deferred_call_is_no_failure(spans):

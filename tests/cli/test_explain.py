@@ -48,3 +48,14 @@ def test_a_long_grammar_is_shortened_unless_it_is_asked_for_whole(cli, app_py):
         outputs.append(cli("explain", "app.py", "--deps", "app.py:many", *option).stdout)
     assert ["Shortened" in output for output in outputs] == [True, False]
     assert len(outputs[0]) < len(outputs[1]) / 2
+
+
+def test_it_says_in_what_order_keys_may_come(cli, app_py):
+    sources = {
+        "in any order\n": SHOP,
+        "in declared order\n": SHOP.replace("thinking_tokens=20", "argument_order='declared'"),
+        "in any order in objects of up to 4 keys": SHOP + "    model.most_unordered_keys = 4",
+    }
+    for order, source in sources.items():
+        app_py(source)
+        assert f"keys      {order}" in cli("explain", "app.py", "--deps", "app.py:few").stdout

@@ -100,6 +100,21 @@ def test_text_from_the_model_and_tools_stays_text(cli, app_py, option):
         assert result.stdout.count(SPELLED + "👩\u200d💻") == (1 if option else 3)
 
 
+def test_an_overruled_value_is_shown_and_the_approver_is_warned_of_a_substitute(cli, app_py):
+    app_py("""
+        from agentgrammar.models import Meant
+        @tool(requires_approval=True)
+        def send(euros: Annotated[int, Field(le=20)]): ...
+        turns = [Meant(call("send", euros=75)), call("send", euros=20), "No."]
+        agent = Agent(ScriptedModel(turns), tools=[send])
+    """)
+    result = cli("run", "app.py", "Go.", input="n\n")
+    what = "send euros must be a whole number and at most 20, not 75"
+    assert f"overruled {what}" in result.stdout
+    assert result.stderr.count("Run it?") == 1
+    assert f"It may be a substitute. Before, {what}." in " ".join(result.stderr.split())
+
+
 def test_a_long_result_is_cut_and_says_so(cli, app_py):
     app_py("""
         def dump(): return "x" * 5000

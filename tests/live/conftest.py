@@ -15,7 +15,7 @@ import pytest
 from platformdirs import user_cache_path
 
 from agentgrammar.models import LlamaCppModel
-from tests.live import gguf_file
+from benchmarks import gguf_file
 from tests.scripts import SMALL_MODEL
 
 PATIENCE = 180  # seconds for the server to load its model

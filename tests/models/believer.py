@@ -1,6 +1,7 @@
 """A local model with known probabilities."""
 
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
@@ -11,12 +12,19 @@ from tests.models.networks import byte_model, byte_network, byte_tokenizer
 class Believer(PackedNetwork):
     """Stands in for a network. It would write each of `turns` with the probability given.
 
-    After any other text it has no idea.
+    `turns` may be a function of the prompt. After any other text it has no idea.
     """
 
     def __init__(self, turns):
         super().__init__(byte_network(), [])
-        self._turns = [(byte_tokenizer().encode(f"{t}</s>"), p) for t, p in turns.items()]
+        turns_after = turns if callable(turns) else lambda _: turns
+
+        @cache
+        def encoded(prompt):
+            beliefs = turns_after(byte_tokenizer().decode(prompt)).items()
+            return [(byte_tokenizer().encode(f"{turn}</s>"), chance) for turn, chance in beliefs]
+
+        self._turns = encoded
 
     def forward(self, feeds):
         rows = []
@@ -32,7 +40,7 @@ class Believer(PackedNetwork):
         at = next((at for at in places if tokens[at : at + len(start)] == start), 0)
         written = tokens[at + len(start) :]
         weights = torch.full((self._model.config.vocab_size,), 1e-12)
-        for turn, chance in self._turns:
+        for turn, chance in self._turns(tuple(tokens[:at])):
             if turn[: len(written)] == written and len(turn) > len(written):
                 weights[turn[len(written)]] += chance
         return weights

@@ -58,6 +58,7 @@ class _Pack:
     def __init__(self, pool: Pool, rows: Sequence[Row], windows: Sequence[int | None]) -> None:
         self._pool, self._rows, self._windows = pool, rows, windows
         self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._buffers: dict[tuple[object, ...], Tensor] = {}
         self.layers: list[tuple[Tensor, list[Tensor]]] = []
         """The new keys of each layer that has its own, and all that the pool has for it."""
 
@@ -76,13 +77,25 @@ class _Pack:
         queries, outputs = _by_token(query), []
         for turns, places, slots, mask in plan.calls:
             own = queries if places is None else queries.index_select(0, places)
-            inputs = (own, keys.index_select(0, slots), values.index_select(0, slots))
+            inputs = (
+                own,
+                self._gathered("keys", keys, slots),
+                self._gathered("values", values, slots),
+            )
             by_head = (each.view(turns, -1, *each.shape[1:]).transpose(1, 2) for each in inputs)
             outputs.append(kernel(module, *by_head, mask, **kwargs)[0])
         output = outputs[0]
         if plan.order is not None:
             output = torch.cat([each.flatten(0, 1) for each in outputs]).index_select(0, plan.order)
         return output.reshape(query.shape[0], query.shape[2], *output.shape[-2:]).contiguous()
+
+    def _gathered(self, kind: str, states: Tensor, slots: Tensor) -> Tensor:
+        """The layers take turns in one buffer. Paging in a new one takes longer than filling it."""
+        key = (kind, states.shape[1:], states.device, states.dtype)
+        buffer = self._buffers.get(key)
+        if buffer is None or len(buffer) < len(slots):
+            buffer = self._buffers[key] = states.new_empty(len(slots), *states.shape[1:])
+        return torch.index_select(states, 0, slots, out=buffer[: len(slots)])
 
     def _plan(self, *key: Any) -> _Plan:
         if key not in self._plans:

@@ -50,7 +50,10 @@ async def test_half_precision_is_packed_and_keeps_to_the_grammar_and_the_seed(de
 
 @NEEDS_CUDA
 async def test_cuda_is_waited_for_once_a_step():
-    with byte_model(byte_network().cuda()) as model, warnings.catch_warnings(record=True) as waits:
+    with (
+        byte_model(byte_network().cuda(), drafts=False) as model,
+        warnings.catch_warnings(record=True) as waits,
+    ):
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:

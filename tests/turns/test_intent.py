@@ -1,0 +1,86 @@
+"""A protocol, or a typed answer, doesn't change which calls a local model makes."""
+
+from typing import Literal
+
+import pytest
+
+from agentgrammar import Agent, ModelSettings, UserError, tool
+from agentgrammar.messages import UserMessage
+from agentgrammar.protocols import ReAct, ThinkThenAct
+from agentgrammar.turns import Request, prepare
+from tests.models.believer import believing
+from tests.scripts import array_of_calls, call
+
+OSLO, ROME = call("weather", city="Oslo"), call("weather", city="Rome")
+CALL_OR_ANSWER = {array_of_calls(("weather", {"city": "Oslo"})): 0.9, "true": 0.1}
+
+
+def weather(city: Literal["Oslo", "Rome"]) -> str:
+    return f"Rain in {city}."
+
+
+def swayed_by(section, calling, answering):
+    """A model that ignores its protocol, and goes wrong if it sees one of its sections."""
+
+    def beliefs(prompt):
+        is_done, is_told = "Rain in" in prompt, "Write every reply" in prompt
+        if is_told or section in prompt:
+            wrong = calling + ROME if is_done else answering + "Sunny, I guess."
+            return {ROME: 0.7, section + wrong: 0.1, section + calling + ROME: 0.05} | {
+                section + answering + "Sunny, I guess.": 0.05
+            }
+        return {"It rains.": 0.9, " It rains.": 0.1} if is_done else {OSLO: 0.8, ROME: 0.2}
+
+    return beliefs
+
+
+async def test_a_model_that_ignores_its_protocol_writes_it_and_acts_as_it_would_without():
+    with believing(swayed_by("Thought: Hm.\n", "Action: ", "Final Answer: ")) as model:
+        model.template.knows_tools = True
+        agent = Agent(model, tools=[weather], protocol=ReAct)
+        result = await agent.run("Go.", model_settings=ModelSettings(score_options=True))
+    first, last = result.turns
+    assert (first.thought, first.action.args.city) == ("Hm.", "Oslo")
+    assert first.action.options == {"city": pytest.approx({"Oslo": 0.8, "Rome": 0.2}, abs=1e-3)}
+    assert (last.thought, result.output) == ("Hm.", "It rains.")
+
+
+@pytest.mark.parametrize(
+    ("protocol", "calling", "answering"),
+    [
+        (ThinkThenAct, "<think>South.</think>", "<think>Done.</think>"),
+        (ReAct, "Thought: South.\nAction: ", "Thought: Done.\nFinal Answer: "),
+    ],
+)
+async def test_a_model_that_follows_its_protocol_acts_on_its_own_sections(
+    protocol, calling, answering
+):
+    def beliefs(prompt):
+        if "Write every reply" not in prompt:
+            return {OSLO: 1}
+        return {answering + "Wet." if "Rain in" in prompt else calling + ROME: 1}
+
+    with believing(beliefs) as model:
+        result = await Agent(model, tools=[weather], protocol=protocol).run("Go.")
+    assert (result.all_messages()[2].content, result.output) == ("Rain in Rome.", "Wet.")
+
+
+async def test_prose_is_followed_by_the_typed_answer_and_not_by_a_call():
+    def beliefs(prompt):
+        return CALL_OR_ANSWER if "It is wet." in prompt else {"It is wet.": 1}
+
+    with believing(beliefs, "smollm") as model:
+        model.template.knows_tools = True
+        result = await Agent(model, tools=[weather], output_type=bool).run("Go.")
+    assert (result.output, result.usage.tool_calls) == (True, 0)
+
+
+async def test_wrapping_up_rules_out_calls():
+    with believing(CALL_OR_ANSWER, "smollm") as model:
+        tools = [tool(weather).spec]
+        request = Request([UserMessage("Go.")], tools=tools, answer=bool, wrap_up=True)
+        turn = await prepare(model, request)
+        assert "weather" in turn.prompt.text
+        assert (await turn.reply()).answer.value is True
+    with pytest.raises(UserError, match="wrap_up"):
+        Request([], tools=tools, wrap_up=True, settings=ModelSettings(tool_choice="required"))
