@@ -75,7 +75,7 @@ class TestSmolLM2:
     @pytest.fixture(scope="class")
     @classmethod
     def model(cls):
-        with TransformersModel(SMALL_MODEL) as model:
+        with TransformersModel(SMALL_MODEL, dtype="float32") as model:  # the same on any CPU
             yield model
 
     @pytest.mark.parametrize("seed", range(len(QUESTIONS)))

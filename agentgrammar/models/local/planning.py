@@ -61,8 +61,9 @@ class Planner:
         if self._started.pop(turn, None) is not None and is_sound:
             self._remember(turn.context)
         self._network.forget(turn.context)
-        if not (self._started or self._prefixes.held_bytes):
-            self._network.pool.shrink()
+        if not self._started:
+            with suppress(MemoryError, RuntimeError):  # it takes a little more, for a moment
+                self._prefixes.trim_pool()
 
     def free_memory(self) -> bool:
         """Empties the prefix cache. False if there was nothing in it."""

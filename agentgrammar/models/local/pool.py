@@ -8,6 +8,7 @@ token, and nothing is ever copied on a write. A slot is free once no table holds
 from typing import Final
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -72,6 +73,14 @@ class Pool:
         for stored in self._layers:
             if len(stored[0]) > self._end:
                 stored[:] = [_resized(old, self._end) for old in stored]
+
+    def compact(self) -> Slots:
+        """Gives back the memory of all free slots. Holders must look up their new ones in this."""
+        held = np.flatnonzero(self._holders)
+        self._layers = [[old[torch.from_numpy(held)] for old in layer] for layer in self._layers]
+        moved = np.cumsum(self._holders > 0) - 1
+        self._holders, self._end = self._holders[held], len(held)
+        return moved
 
 
 def _resized(states: Tensor, slots: int) -> Tensor:

@@ -89,6 +89,13 @@ class PrefixCache:
         while self._sizes:
             self._evict(next(iter(self._sizes)))
 
+    def trim_pool(self) -> None:
+        """For when no turn is running, so that a burst of them doesn't keep its memory."""
+        if self._pool.allocated_bytes > 2 * self.limit_bytes:
+            moved = self._pool.compact()
+            for block in self._sizes:
+                block.slots = moved[block.slots]
+
     def _match(self, tokens: Sequence[int]) -> list[tuple[_Block, int]]:
         """The blocks along `tokens`, each with the number of its tokens that match."""
         path, siblings = [], self._roots

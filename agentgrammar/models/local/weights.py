@@ -41,6 +41,7 @@ class _FastLinear(torch.nn.Module):
         self.in_features, self.out_features = plain.in_features, plain.out_features
         # Models read its dtype. One that computes with it fails the check, and stays plain.
         self.weight = plain.weight.new_empty(0)
+        self.bias = plain.bias
         self.forward = product
 
 

@@ -73,20 +73,23 @@ def nearest_members(text: str, members: Collection[str], count: int) -> list[str
 def problems(broken: Sequence[Overruled]) -> str:
     """A line for each."""
     lines = [
-        f"- {one.path or 'The value'} {one.rule}, not {_shortened(one.written)}."
+        f"The {one.path or 'value'} {one.rule}, so {_shortened(one.written)} is not allowed."
         for one in broken[:MOST_REPORTED]
     ]
     if len(broken) > MOST_REPORTED:
-        lines.append(f"- and {len(broken) - MOST_REPORTED} more")
+        lines.append(f"Nor are {len(broken) - MOST_REPORTED} more values.")
     return "\n".join(lines)
 
 
 def refusal(broken: Sequence[Overruled]) -> str:
-    """What the model reads as the result of a call that was overruled."""
-    advice = "Do not substitute a value that the user did not give. Tell them why it failed."
+    """What the model reads as the result of a call that was overruled.
+
+    Given a list of errors, a small model asks for the value again. Given sentences, it says why.
+    """
+    advice = "Do not substitute a value that the user did not give. Tell the user what is allowed."
     if all(one.nearest for one in broken):
         advice = "If one of those is what the user means, call again with it. If not, tell them."
-    return f"Error: the call did not run.\n{problems(broken)}\n{advice}"
+    return f"Not done. {problems(broken)}\n{advice}"
 
 
 def _demands(case: Case) -> Iterator[str]:

@@ -41,6 +41,17 @@ async def test_running_turns_stay_within_their_bound_and_all_finish(room):
     assert pool.held_slots == pool.allocated_bytes == 0
 
 
+async def test_after_a_burst_only_the_prefix_cache_keeps_memory_and_it_is_still_right():
+    network, limit, prompts = byte_network(), 2**15, [f"{n}{RULES}" for n in range(16)]
+    with byte_model(network, kv_cache_bytes=limit) as model:
+        await asyncio.gather(*(write(model, prompt) for prompt in prompts))
+        await asyncio.wrap_future(model._scheduler._thread.submit(int))
+        assert 0 < model._scheduler._batcher._network.pool.allocated_bytes <= limit
+        before = model.timings().reused_tokens
+        assert await write(model, prompts[-1]) == write_plainly(network, prompts[-1])
+        assert model.timings().reused_tokens - before == len(RULES) + 1
+
+
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 1, "top_p": 0.9}])
 @torch.inference_mode()
 def test_more_turns_take_no_more_operations_but_for_their_random_numbers(sampling):
