@@ -61,7 +61,7 @@ async def test_an_overruled_call_goes_back_unrun_and_unasked_and_spends_no_retry
     assert (ran, only(ToolCall, events), run.output, run.withdrawn) == ([], [], "No.", ())
     assert result.overruled == only(TurnEnd, events)[0].overruled == run.overruled == (OVERRULED,)
     assert result.outcome == "retry"
-    assert "at most 2000, not 7500" in result.content
+    assert "at most 2000, so 7500 is not allowed" in result.content
     assert "not substitute" in result.content
     assert json.loads(result.to_json())["overruled"][0]["written"] == "7500"
 
@@ -155,7 +155,7 @@ def answer_to(*script, retries=0, output_type=Guest, **options):
 
 
 def test_a_bent_number_in_an_answer_is_a_failed_validation():
-    with pytest.raises(AgentRunError, match=r"(?s)out of retries.*at most 120, not 150"):
+    with pytest.raises(AgentRunError, match=r"(?s)out of retries.*at most 120, so 150"):
         answer_to(Meant('{"age": 150}'))
     result = answer_to(Meant('{"age": 150}'), '{"age": 50}', retries=1)
     assert (result.output.age, [one.forced for one in result.overruled]) == (50, [False])

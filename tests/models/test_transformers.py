@@ -19,8 +19,10 @@ from agentgrammar import (
     UserError,
     tool,
 )
-from agentgrammar.events import ThinkingDelta, ToolCall, ToolResult
+from agentgrammar.events import ThinkingDelta, ToolCall
+from agentgrammar.messages import UserMessage
 from agentgrammar.models import TransformersModel
+from agentgrammar.turns import Request, prepare
 from tests.models.networks import tiny_network
 from tests.scripts import SMALL_MODEL, events_of, only, tokenizer_with
 
@@ -78,17 +80,27 @@ class TestSmolLM2:
         with TransformersModel(SMALL_MODEL, dtype="float32") as model:  # the same on any CPU
             yield model
 
-    @pytest.mark.parametrize("seed", range(len(QUESTIONS)))
-    async def test_at_a_high_temperature_every_completed_call_validates(self, model, seed):
-        settings = ModelSettings(
-            temperature=2.0, seed=seed, tool_choice="required", max_parallel_calls=1
-        )
-        agent = Agent(model, tools=TOOLS.values(), model_settings=settings)
-        async with agent.stream(QUESTIONS[seed]) as events:
-            async for event in events:
-                if isinstance(event, ToolResult):
-                    break
-        check_the_one_call(events.all_messages())
+    async def test_at_a_high_temperature_a_call_is_valid_or_else_held_up(self, model):
+        async def reply_to(question, seed):
+            settings = ModelSettings(
+                temperature=2.0,
+                seed=seed,
+                tool_choice="required",
+                max_parallel_calls=1,
+                max_tokens=80,
+            )
+            specs = [declared.spec for declared in TOOLS.values()]
+            request = Request([UserMessage(question)], tools=specs, settings=settings)
+            return await (await prepare(model, request)).reply()
+
+        replies = await asyncio.gather(*map(reply_to, QUESTIONS * 2, range(6)))
+        for reply in replies:
+            for call in reply.message.tool_calls:
+                schema, formats = TOOLS[call.tool_name].parameters, jsonschema.FormatChecker()
+                judge = jsonschema.Draft202012Validator(schema, format_checker=formats)
+                is_valid = judge.is_valid(json.loads(call.arguments))
+                assert (bool(reply.calls), bool(reply.overruled)) == (is_valid, not is_valid)
+        assert any(reply.calls for reply in replies)
 
     def test_at_a_high_temperature_the_answer_validates(self, model):
         agent = Agent(model, output_type=Guest, retries=0)

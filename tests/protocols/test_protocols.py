@@ -109,7 +109,7 @@ def test_the_prompt_describes_the_protocol_and_the_answer():
     agent.run_sync("Go.")
     plan = json.dumps({"properties": {"steps": {"items": {"type": "string"}, "type": "array"}}})
     for words in (
-        "1. thinking: your reasoning between <think> and </think>, in at most 8 tokens",
+        "1. your reasoning about what to do next between <think> and </think>, in at most 8 tokens",
         "2. plan (what you will do): optionally, between <plan> and </plan>, JSON",
         plan[:-1],
         "- 1 to 3 tool calls",
