@@ -17,6 +17,7 @@ from agentgrammar.grammar.nodes import NOTHING, Labelled, Text, Unenforced
 from agentgrammar.grammar.schema.loosening import Forced
 from agentgrammar.grammar.spans import SpanStart
 from agentgrammar.messages import AssistantMessage
+from agentgrammar.protocols.actions import answer_in, comes_last
 from agentgrammar.protocols.acts import ANSWER, CALL, IDLE, Act, Acts
 from agentgrammar.protocols.calls import CALLS, DialectSyntax
 from agentgrammar.protocols.calls.encodings.codec import Style
@@ -24,7 +25,7 @@ from agentgrammar.protocols.contents import AnyText, Content, Json, answer_conte
 from agentgrammar.protocols.declaration import checked_parts
 from agentgrammar.protocols.description import describe, describe_answer, nudge, reminder
 from agentgrammar.protocols.offer import Offer
-from agentgrammar.protocols.parts import Group, Output, Part, Section, Tagged, holds, name_of, walk
+from agentgrammar.protocols.parts import Calls, Group, Output, Part, Section, name_of, walk
 from agentgrammar.protocols.plain import PLAIN, plain_grammar
 from agentgrammar.protocols.reader import EventReader
 from agentgrammar.protocols.ready_made import Plain
@@ -106,20 +107,20 @@ class BoundProtocol:
         return one_of(thinking, unthinking) if syntax.thinks else unthinking
 
     def action_in(self, message: AssistantMessage) -> AssistantMessage:
-        """An earlier turn's calls or answer alone, as far as the protocol's tags set them apart."""
-        text = "" if message.tool_calls else message.content
-        for tag in (part for part in walk(self._compiled.root) if isinstance(part, Tagged)):
-            is_answer = holds(tag, Output)
-            if (marker := tag.begin if is_answer else tag.end).strip():
-                text = text.rpartition(marker)[2].removesuffix(tag.end * is_answer)
-        return replace(message, content=text.strip(), thinking="")
+        """An earlier turn's calls or answer alone."""
+        text = "" if message.tool_calls else answer_in(message.content, self._compiled.root)
+        return replace(message, content=text, thinking="")
 
     def action_starts(self) -> list[SpanStart]:
         """What a span reader reports where calls or the answer begin."""
-        answers = (
-            label for part, label in self._compiled.labels.items() if isinstance(part, Output)
-        )
+        labels = self._compiled.labels
+        answers = (label for part, label in labels.items() if isinstance(part, Output))
         return [SpanStart(label) for label in (CALLS, *answers)]
+
+    def ends_with(self, act: Act) -> bool:
+        """Whether a model that has done that can stop, with at most a forced tag to come."""
+        is_bounded = act == ANSWER and isinstance(self._answer, Json)
+        return comes_last(Calls if act == CALL else Output, self._compiled.root, tags=is_bounded)
 
     def grammar(
         self, in_calls: Forced = Forced.ALL, in_json: Forced = Forced.ALL, act: Act | None = None

@@ -102,16 +102,18 @@ class Unswayed:
                 if not isinstance(chunk, TokenChunk):
                     yield chunk
                     return
-                for piece in spans.feed_token(chunk.token):
+                pieces = spans.feed_token(chunk.token)
+                ends.append(spans.position)
+                for piece in pieces:
                     if piece in actions and self.hidden is None:
-                        # The reader is sure of an action only after its first few tokens.
+                        # The reader may be sure of an action just before it, or a few tokens in.
                         self.hidden = bisect_right(ends, reported)
                     reported += len(piece.text.encode()) if isinstance(piece, SpanText) else 0
+                if self.hidden is None or self.hidden == len(ends):  # it is no part of the action
+                    yield chunk
+                    written.append(chunk.token)
                 if self.hidden is not None:
                     break
-                yield chunk
-                written.append(chunk.token)
-                ends.append(spans.position)
         rest = replace(sampling, max_tokens=sampling.max_tokens - len(written), written=written)
         async with aclosing(model.generate(self.read(prompt, written), grammar, rest)) as chunks:
             async for chunk in chunks:

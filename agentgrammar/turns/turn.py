@@ -197,7 +197,8 @@ class Turn:
         act = await intended_act(model, bare, protocol)
         if act is None or (act == ANSWER and not self.prose_is_final):
             return None
-        self._unswayed = Unswayed(bare)
+        if protocol.ends_with(act):  # or the model would have to write what it was never told of
+            self._unswayed = Unswayed(bare)
         return act
 
     def _grammars(self, act: Act | None) -> tuple[Grammar, ValueGrammars, Grammar]:

@@ -1,12 +1,16 @@
 """A protocol, or a typed answer, doesn't change which calls a local model makes."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import pytest
 
 from agentgrammar import Agent, ModelSettings, UserError, tool
+from agentgrammar.dialects.families.hermes import HERMES
 from agentgrammar.messages import UserMessage
-from agentgrammar.protocols import ReAct, ThinkThenAct
+from agentgrammar.protocols import Answer, ReAct, Tag, ThinkThenAct, ToolCall, protocol
+from agentgrammar.protocols.actions import answer_in
+from agentgrammar.protocols.compiled import CompiledProtocol
 from agentgrammar.turns import Request, prepare
 from tests.models.believer import believing
 from tests.scripts import array_of_calls, call
@@ -45,15 +49,72 @@ async def test_a_model_that_ignores_its_protocol_writes_it_and_acts_as_it_would_
     assert (last.thought, result.output) == ("Hm.", "It rains.")
 
 
+@protocol
+class Noted:
+    note: Annotated[str, Tag("<note>", "</note>")]
+    action: ToolCall | Answer
+
+
+@protocol
+class OnALine:
+    note: Annotated[str, Tag("Note: ", "\n")]
+    action: ToolCall | Answer
+
+
+@protocol
+class Closed:
+    note: Annotated[str, Tag("<note>", "</note>")]
+    action: ToolCall | Annotated[Answer, Tag("<answer>", "</answer>")]
+
+
+@protocol
+class Followed:
+    note: Annotated[str, Tag("<note>", "</note>")]
+    action: ToolCall | Answer
+    mood: Annotated[str, Tag("<mood>", "</mood>")]
+
+
 @pytest.mark.parametrize(
-    ("protocol", "calling", "answering"),
+    ("declared", "section"),
+    [(ThinkThenAct, "<think>Hm.</think>"), (Noted, "<note>Hm.</note>"), (OnALine, "Note: Hm.\n")],
+)
+async def test_an_action_with_no_tag_starts_where_the_section_ends_in_each_run(declared, section):
+    with believing(swayed_by(section, "", ""), replace(HERMES, thinking="never")) as model:
+        model.template.knows_tools = True
+        agent = Agent(model, tools=[weather], protocol=declared)
+        first = await agent.run("Go.")
+        second = await agent.run("And now?", message_history=first.all_messages())
+    assert first.all_messages()[2].content == "Rain in Oslo."
+    assert first.output == second.output == "It rains."
+
+
+@pytest.mark.parametrize(
+    ("declared", "turn"),
+    [
+        (Closed, "<note>Hm.</note><answer>Wet.</answer>"),
+        (Followed, "<note>Hm.</note>Wet.<mood>Sure.</mood>"),
+    ],
+)
+async def test_a_model_knows_of_what_must_follow_its_answer(declared, turn):
+    def beliefs(prompt):
+        return {ROME: 0.9, turn: 0.1} if "Write every reply" in prompt else {"Dry, I think.": 1}
+
+    with believing(beliefs, replace(HERMES, thinking="never")) as model:
+        model.template.knows_tools = True
+        result = await Agent(model, tools=[weather], protocol=declared).run("Go.")
+    assert result.output == "Wet."
+    assert answer_in(turn, CompiledProtocol(declared, str).root) == "Wet."
+
+
+@pytest.mark.parametrize(
+    ("declared", "calling", "answering"),
     [
         (ThinkThenAct, "<think>South.</think>", "<think>Done.</think>"),
         (ReAct, "Thought: South.\nAction: ", "Thought: Done.\nFinal Answer: "),
     ],
 )
 async def test_a_model_that_follows_its_protocol_acts_on_its_own_sections(
-    protocol, calling, answering
+    declared, calling, answering
 ):
     def beliefs(prompt):
         if "Write every reply" not in prompt:
@@ -61,7 +122,7 @@ async def test_a_model_that_follows_its_protocol_acts_on_its_own_sections(
         return {answering + "Wet." if "Rain in" in prompt else calling + ROME: 1}
 
     with believing(beliefs) as model:
-        result = await Agent(model, tools=[weather], protocol=protocol).run("Go.")
+        result = await Agent(model, tools=[weather], protocol=declared).run("Go.")
     assert (result.all_messages()[2].content, result.output) == ("Rain in Rome.", "Wet.")
 
 

@@ -40,8 +40,14 @@ class Batcher:
         self.timings: Final = Timings()
         self._network = network
         self._planner = Planner(network, self.timings, cache_bytes, running_bytes)
-        self._bitmask = torch.empty(0, -(-engine.vocabulary.size // 32))
+        self._bitmask = torch.empty(
+            0, -(-engine.vocabulary.size // 32), dtype=torch.int32, device="cpu"
+        )
         self._bitmask_memory = self._bitmask.numpy()
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._planner.is_crowded
 
     def begin(self, start: Callable[[], Decoding]) -> tuple[Decoding, list[TokenChunk]]:
         """A new turn, and the tokens that its grammar forces first."""

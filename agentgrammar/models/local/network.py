@@ -90,9 +90,7 @@ class PackedNetwork(Network):
     def __init__(self, model: Any, windows: Sequence[int | None]) -> None:
         super().__init__(model)
         self._windows = windows
-        # Split over devices, a model ends on one that only an index on the host is sure to fit.
-        is_split = len(set(getattr(model, "hf_device_map", {}).values())) > 1
-        self._index_device = torch.device("cpu") if is_split else self.device
+        self._is_split = len(set(getattr(model, "hf_device_map", {}).values())) > 1
 
     def passes(self, feeds: Sequence[Feed]) -> list[list[Feed]]:
         return [list(feeds)] if feeds else []
@@ -111,7 +109,8 @@ class PackedNetwork(Network):
                 position_ids=position_ids,
                 # With none, transformers waits for the device to learn where turns begin.
                 attention_mask=torch.ones_like(input_ids, dtype=torch.bool),
-                logits_to_keep=upload_integers(kept, self._index_device),
+                # A tensor would be moved to a split model's first device, and is for its last.
+                logits_to_keep=kept if self._is_split else upload_integers(kept, self.device),
                 use_cache=False,
             ).logits
         return logits[0]

@@ -4,8 +4,10 @@ A pass holds every turn's latest tokens and a bounded share of new prompts, so a
 up the others for only a moment at a time.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Final
 
 from agentgrammar.models.local import recurrent
@@ -28,6 +30,8 @@ class Planner:
         cache_bytes *= network.shares_prefixes
         self._prefixes = PrefixCache(network.pool, cache_bytes, needs_states=network.has_states)
         network.pool.expected_bytes = cache_bytes + running_bytes
+        self.is_crowded = False
+        """Whether turns wait for memory. Then none may pause, and keep its own from them."""
         self._started: dict[Decoding, list[int]] = {}
         """The turns that hold memory, with the lengths at which each is yet to be remembered."""
 
@@ -76,15 +80,19 @@ class Planner:
     def _fitting(self, turns: Sequence[Decoding]) -> list[Decoding]:
         """The oldest always fits. A turn that no longer does is read again when its time comes."""
         paused = [turn for turn in self._started if turn not in turns]
-        fitting, room = list[Decoding](), self._running_bytes
-        for turn in (*turns, *paused):
-            room -= len(turn.context.tokens) * self._network.pool.token_bytes
-            room -= recurrent.size_of(turn.context.state) if turn.context.state else 0
-            if room >= 0 or not fitting:
-                fitting.append(turn)
-            elif turn in self._started:
+        totals = list(accumulate(self._bytes_of(turn.context) for turn in (*turns, *paused)))
+        count = max(bisect_right(totals, self._running_bytes), 1)
+        self.is_crowded = count < len(totals)
+        if self.is_crowded and paused:
+            return []  # they are in the next step, where the oldest can have its place
+        for turn in turns[count:]:
+            if turn in self._started:
                 self.release(turn)
-        return fitting[: len(turns)]
+        return list(turns[:count])
+
+    def _bytes_of(self, context: Context) -> int:
+        state_bytes = recurrent.size_of(context.state) if context.state else 0
+        return len(context.tokens) * self._network.pool.token_bytes + state_bytes
 
     def _start(self, turn: Decoding, reading: list[Context], turns: Sequence[Decoding]) -> bool:
         """False if another turn is about to read what comes after the reusable tokens."""

@@ -3,6 +3,7 @@
 A config rules some ways out but doesn't tell everything, so each is tried on a few tokens at load.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -24,6 +25,8 @@ _HALF: Final = len(_PROBE) // 2
 _ROUNDING_MARGIN: Final = 16
 _WITH_KEYS: Final = (DynamicLayer, DynamicSlidingWindowLayer)
 
+_log: Final = logging.getLogger("agentgrammar")
+
 
 class Reference:
     """The logits of one plain pass, and the error that rounding alone could explain."""
@@ -44,9 +47,13 @@ class Reference:
     @torch.inference_mode()
     def matches(self, probe: Callable[[Network], torch.Tensor], network: Network) -> bool:
         try:
-            return self.error(probe(network)) <= self.tolerance
-        except Exception:  # a model that can't be run so may fail in any way
-            return False
+            if (error := self.error(probe(network))) <= self.tolerance:
+                return True
+            reason = f"its logits are off by {error:.2g}"
+        except Exception as failure:  # a model that can't be run so may fail in any way
+            reason = f"{type(failure).__name__}: {failure}"
+        _log.info("%s fails the probe %s: %s", type(network).__name__, probe.__name__, reason)
+        return False
 
     def error(self, logits: torch.Tensor) -> float:
         return float((logits - self._logits).norm() / self._logits.norm())

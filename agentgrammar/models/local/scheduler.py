@@ -62,11 +62,11 @@ class Scheduler:
         self._survives_fork = survives_fork
         self._closed = False
         self._lost_in_fork = False
+        self._running: dict[Decoding, _Ticket] = {}  # only the thread touches it
         self._start()
         watch_forks(self)
 
     def _start(self) -> None:
-        self._running: dict[Decoding, _Ticket] = {}  # only the thread touches it
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-model")
         self._stepping = threading.RLock()
         self._prompt_thread = ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-prompts")
@@ -120,7 +120,8 @@ class Scheduler:
         self._thread.shutdown()
         self._prompt_thread.shutdown()
         for ticket in (*self._running.values(), *waiting):
-            ticket.send(_closed())
+            if not ticket.abandoned:
+                ticket.send(_closed())
         self._running.clear()
         del self._batcher
 
@@ -129,9 +130,9 @@ class Scheduler:
         held.enter_context(self._stepping)
 
     def restart_in_child(self) -> None:
-        if not self._survives_fork:
-            self._lost_in_fork = True
-            self._parents_turns = self._running  # freeing their caches would call the device
+        self._lost_in_fork = not self._survives_fork  # freeing its turns would call the device
+        for ticket in self._running.values():
+            ticket.abandoned = True
         self._start()
 
     def _check_usable(self) -> None:
@@ -145,7 +146,7 @@ class Scheduler:
 
     def _wake(self) -> None:
         with self._changed:
-            if not (self._working or self._closed):
+            if not (self._working or self._closed or self._lost_in_fork):
                 self._thread.submit(self._work)
                 self._working = True
 
@@ -155,10 +156,11 @@ class Scheduler:
                 left = [turn for turn, ticket in self._running.items() if ticket.abandoned]
                 places = min(self._max_batch_size - len(self._running), len(self._waiting))
                 joining = [self._waiting.popitem(last=False)[0] for _ in range(places)]
+                others_wait = self._waiting or (self._running and self._batcher.is_crowded)
                 ready = [
                     turn
                     for turn, ticket in self._running.items()
-                    if self._waiting or len(ticket.inbox) < STEPS_AHEAD
+                    if others_wait or len(ticket.inbox) < STEPS_AHEAD
                 ]
                 if self._closed or not (left or joining or ready):
                     self._working = False

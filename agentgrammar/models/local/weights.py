@@ -138,5 +138,5 @@ def _as_int8(weight: Tensor, bias: Tensor | None) -> _Product:
 def _hadamard(size: int) -> Tensor:
     """It is orthogonal, and all its entries are equally large."""
     if size == 1:
-        return torch.ones(1, 1)
-    return torch.kron(torch.tensor([[1, 1], [1, -1]]) / math.sqrt(2), _hadamard(size // 2))
+        return torch.ones(1, 1, dtype=torch.float32)
+    return torch.kron(torch.tensor([[1, 1], [1, -1]]).float() / math.sqrt(2), _hadamard(size // 2))

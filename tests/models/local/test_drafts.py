@@ -15,6 +15,7 @@ from agentgrammar.engine import Vocabulary
 from agentgrammar.grammar import regex
 from agentgrammar.messages import AssistantMessage, RecordedCall, ToolMessage, UserMessage
 from agentgrammar.models.local.drafting import Drafter, least_chance
+from agentgrammar.models.local.drafting.calls import CallGuesser
 from agentgrammar.tools import tool
 from agentgrammar.turns import Request, prepare
 from tests.models.believer import believing
@@ -173,3 +174,9 @@ async def test_no_schema_and_no_history_upsets_the_drafter(schema):
     arguments = {"a": {}} if schema else {}
     reply, _ = await reply_and_passes(call("f", **arguments), history, tools=tools)
     assert [one.args for one in reply.calls] == [arguments]
+
+
+async def test_a_drafter_that_fails_costs_only_its_drafts(monkeypatch):
+    monkeypatch.setattr(CallGuesser, "guesses", lambda *_: 1 / 0)
+    reply, _ = await reply_and_passes(call("cancel_flight", number="X"), [UserMessage(ASKED)])
+    assert reply.calls[0].args.number == "X"

@@ -1,6 +1,7 @@
 """Turns share one pool of keys and values, within a bound, and one call for each operation."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 from agentgrammar import UserError
 from agentgrammar.grammar import regex
 from benchmarks.runtime.operations import operations_of_a_step
-from tests.models.networks import RULES, byte_model, byte_network, write, write_plainly
+from tests.models.networks import RULES, byte_model, byte_network, chunks_of, write, write_plainly
 
 TOKEN_BYTES = 2 * 2 * 8 * 4  # layers, keys and values, a head's width, float32
 
@@ -39,6 +40,39 @@ async def test_running_turns_stay_within_their_bound_and_all_finish(room):
     assert texts == [write_plainly(network, prompt, "?" * 30) for prompt in prompts]
     assert room * 0.8 < most <= max(room, 42 + 30)
     assert pool.held_slots == pool.allocated_bytes == 0
+
+
+async def test_slow_consumers_do_not_take_the_memory_from_each_other_in_turns():
+    async def read_slowly(prompt):
+        async for _ in chunks_of(model, prompt, regex("[a-z]{40}")):
+            await asyncio.sleep(0.01)
+
+    bounds = {"kv_cache_bytes": 0, "running_kv_bytes": 450 * TOKEN_BYTES}
+    with byte_model(drafts=False, **bounds) as model:
+        await asyncio.gather(read_slowly("a" * 300), read_slowly("b" * 300))
+        assert model.timings().read_tokens <= 2 * 340
+
+
+async def test_a_forked_child_frees_its_parents_turns():
+    with byte_model(kv_cache_bytes=0) as model:
+        scheduler = model._scheduler
+        async with aclosing(chunks_of(model, RULES, regex("[a-z]{99}"))) as chunks:
+            await anext(chunks)
+            scheduler._thread.shutdown()
+            scheduler.restart_in_child()
+            await write(model, "Go")
+            await asyncio.wrap_future(scheduler._thread.submit(int))
+            assert scheduler._batcher._network.pool.held_slots == 0
+
+
+async def test_torchs_default_dtype_is_no_matter():
+    network = byte_network()
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        with byte_model(network) as model:
+            assert await write(model, "Go") == write_plainly(network, "Go")
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 async def test_after_a_burst_only_the_prefix_cache_keeps_memory_and_it_is_still_right():

@@ -1,5 +1,6 @@
 """Turns guesses into a draft of tokens, as long as is worth its place in a pass."""
 
+import logging
 from codecs import getincrementaldecoder
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,6 +22,8 @@ _MOST_WRITTEN: Final = 2**11
 _TOKEN_COST: Final = 0.2  # of one more token in a pass, beside the pass itself
 _MEMORY: Final = 0.85  # how much of its record a drafter keeps from one step to the next
 _BENEFIT_OF_DOUBT: Final = 3
+
+_log: Final = logging.getLogger("agentgrammar")
 
 
 def least_chance(turns: int) -> float:
@@ -51,7 +54,11 @@ class Drafter:
         trust = (self._accepted + _BENEFIT_OF_DOUBT) / (self._expected + _BENEFIT_OF_DOUBT)
         least /= min(trust, 1)
         written = self._written + b"".join(map(self._bytes, forced)).decode(errors="replace")
-        text, chances = self._guess(written, least)
+        try:
+            text, chances = self._guess(written, least)
+        except Exception:  # no turn should fail for want of a guess
+            _log.debug("drafting goes on without the conversation", exc_info=True)
+            self._calls, text, chances = None, "", []
         tokens = self._tokenise(text)
         ends = accumulate(len(self._bytes(token).decode(errors="ignore")) for token in tokens)
         likely = [chance for end in ends if (chance := chances[max(end - 1, 0)]) >= least]
@@ -73,7 +80,7 @@ class Drafter:
             text += more
             chances += [chance * each for each in own]
             chance = chances[-1]
-        return (text, chances) if chances and chances[0] >= least else ("", [])
+        return (text[:_MOST_CHARACTERS], chances) if chances and chances[0] >= least else ("", [])
 
     def _tokenise(self, text: str) -> list[int]:
         tokens: list[int] = []

@@ -16,6 +16,7 @@ from agentgrammar.models.local.drafting.outline import Entry, Field, Outline
 from agentgrammar.models.sampling import Hints
 
 _MOST_EARLIER_CALLS: Final = 8
+_LONGEST_EARLIER_CALL: Final = 2**11
 
 
 class BegunCall(NamedTuple):
@@ -71,8 +72,9 @@ class Progress:
     def earlier(self) -> list[BegunCall]:
         """The latest calls of earlier turns."""
         replies = (one for one in self._messages if isinstance(one, AssistantMessage))
+        calls = [call for reply in replies for call in reply.tool_calls][-_MOST_EARLIER_CALLS:]
         found = []
-        for call in [call for reply in replies for call in reply.tool_calls][-_MOST_EARLIER_CALLS:]:
+        for call in (call for call in calls if len(call.arguments) <= _LONGEST_EARLIER_CALL):
             with suppress(ValueError, TypeError, AttributeError):  # a history may hold anything
                 found += self.calls(self._write(call.tool_name, json.loads(call.arguments)))
         return found

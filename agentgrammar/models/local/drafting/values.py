@@ -48,6 +48,7 @@ class Values:
 
     def __init__(self, source: str) -> None:
         self._source, self._folded = source, source.lower()
+        self._found: dict[str, bool] = {}
 
     @cached_property
     def stems(self) -> frozenset[str]:
@@ -94,7 +95,9 @@ class Values:
         return scaled(guesses, 0.85) or [Guess(begun, 0.35 if begun[-1].isalnum() else 0.05)]
 
     def _has(self, text: str) -> bool:
-        return text.lower().replace("_", " ") in self._folded
+        if text not in self._found:
+            self._found[text] = text.lower().replace("_", " ") in self._folded
+        return self._found[text]
 
     def _mentioned(self, field: Field, used: Collection[str]) -> Iterator[Guess]:
         """Values tend to come in the order that they were mentioned in, and next to their key."""
