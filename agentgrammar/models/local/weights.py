@@ -6,8 +6,10 @@ the result is checked against a plain pass. The choice rests on the machine and 
 on a clock, so that a run repeats exactly in another process.
 """
 
+import ctypes
 import logging
 import math
+import platform
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -26,6 +28,7 @@ LEAST_PACKED_WEIGHTS: Final = 2**16
 
 _USUAL_TOKENS: Final = 8  # oneDNN picks a layout for this many, and takes any number
 _FLOAT16_ROUNDING: Final = 2**-25  # the most that it loses of a bfloat16 within its range
+_ROWS_AT_ONCE: Final = 1024
 _MIXED_INPUTS: Final = 64
 _LEAST_SCALE: Final = 1e-20
 _INT8_TOLERANCE: Final = 0.25
@@ -58,6 +61,8 @@ def with_fast_weights(load: Callable[[], Any], *, int8: bool) -> Any:
         _convert(model, _as_int8 if int8 else _packed)
         error = reference.error(in_halves(SerialNetwork(model, jumps=False)))
         if error <= max(reference.tolerance, _INT8_TOLERANCE * int8):
+            if platform.libc_ver()[0] == "glibc":  # which would keep the plain weights' pages
+                ctypes.CDLL(None).malloc_trim(0)
             return model
         reason = f"its logits are off by {error:.2g}"
     except Exception as failure:  # a private kernel may be missing, or fail in any way
@@ -97,7 +102,8 @@ def _convert(module: torch.nn.Module, kernel: Callable[[Tensor, Tensor | None], 
 
 def _packed(weight: Tensor, bias: Tensor | None) -> _Product:
     """A pass waits for memory, so float32 weights that fit in 16 bits are stored so."""
-    if weight.dtype == torch.float32 and (weight - weight.half()).abs().max() <= _FLOAT16_ROUNDING:
+    losses = ((rows - rows.half()).abs().max() for rows in torch.split(weight, _ROWS_AT_ONCE))
+    if weight.dtype == torch.float32 and max(map(float, losses)) <= _FLOAT16_ROUNDING:
         halved = torch.ops.quantized.linear_prepack_fp16(weight, bias)
         return lambda inputs: torch.ops.quantized.linear_dynamic_fp16(inputs, halved)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_TOKENS)
