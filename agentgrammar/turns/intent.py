@@ -13,12 +13,13 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Final
+from weakref import WeakKeyDictionary
 
 from agentgrammar.engine.spans import SpanReader, UnexpectedText
 from agentgrammar.grammar import Grammar
 from agentgrammar.grammar.spans import SpanStart, SpanText
 from agentgrammar.messages import AssistantMessage
-from agentgrammar.models import Model, Prompt, Sampling, TokenChunk
+from agentgrammar.models import Model, Prompt, Sampling, Stop, TokenChunk
 from agentgrammar.models.chunks import Chunk
 from agentgrammar.models.prompts.chat import Chat
 from agentgrammar.protocols.acts import ANSWER, CALL, Act
@@ -26,25 +27,36 @@ from agentgrammar.protocols.calls import CALLS
 from agentgrammar.protocols.compiled import UNPROMPTED_THINKING, BoundProtocol
 
 MAX_TRIAL_TOKENS: Final = 48
-_OBEDIENT_BYTES: Final = 6  # `<think>` and `<tool_call>` start alike
+_MARKER_BYTES: Final = 16  # by when a model that thinks has said so
+_MOST_VERDICTS: Final = 1024
 _TRIAL: Final = Sampling(max_tokens=MAX_TRIAL_TOKENS)
+
+_verdicts: Final = WeakKeyDictionary[Model, dict[int, bool]]()
 
 
 async def follows(model: Model, chat: Chat, protocol: BoundProtocol) -> bool:
-    """Whether the model thinks, or starts as the protocol does, with nothing to make it.
+    """Whether the model thinks, or keeps to the protocol for a while, with nothing to make it.
 
     It is asked of the conversation's first turn. Later, any model copies what it was made to write.
     """
     opening = list(takewhile(lambda one: not isinstance(one, AssistantMessage), chat.messages))
     prompt = await model.encode(replace(chat, messages=opening or chat.messages))
-    grammar = protocol.grammar()
+    known, key = _verdicts.setdefault(model, {}), hash((*prompt.tokens, protocol.grammar()))
+    if (verdict := known.get(key)) is None:
+        if len(known) >= _MOST_VERDICTS:
+            known.clear()
+        verdict = known[key] = await _keeps_to(model, prompt, protocol)
+    return verdict
+
+
+async def _keeps_to(model: Model, prompt: Prompt, protocol: BoundProtocol) -> bool:
     trial = protocol.without_protocol()
-    free, bound = SpanReader(trial, model.vocabulary), SpanReader(grammar, model.vocabulary)
+    free, bound = (SpanReader(one, model.vocabulary) for one in (trial, protocol.grammar()))
     strayed = False
     async with aclosing(model.generate(prompt, trial, _TRIAL)) as chunks:
         async for chunk in chunks:
             if not isinstance(chunk, TokenChunk):
-                break
+                return not strayed and (chunk != Stop("stop") or bound.can_stop)
             if SpanStart(UNPROMPTED_THINKING) in free.feed_token(chunk.token):
                 return True
             try:
@@ -52,9 +64,9 @@ async def follows(model: Model, chat: Chat, protocol: BoundProtocol) -> bool:
                     bound.feed_token(chunk.token)
             except UnexpectedText:
                 strayed = True
-            if free.position > _OBEDIENT_BYTES:
+            if strayed and free.position > _MARKER_BYTES:
                 break
-    return not strayed
+    return False
 
 
 def bare_chat(chat: Chat, protocol: BoundProtocol) -> Chat:
@@ -95,25 +107,27 @@ class Unswayed:
         sampling: Sampling,
     ) -> AsyncGenerator[Chunk, None]:
         spans, actions = SpanReader(grammar, model.vocabulary), protocol.action_starts()
-        written: list[int] = []
-        ends, reported = list[int](), 0  # in bytes
+        written, ends = list[int](), [0]
+        reported, start = 0, None  # offsets in bytes, as are the tokens' `ends`
         async with aclosing(model.generate(prompt, grammar, sampling)) as chunks:
             async for chunk in chunks:
                 if not isinstance(chunk, TokenChunk):
                     yield chunk
                     return
-                pieces = spans.feed_token(chunk.token)
-                ends.append(spans.position)
-                for piece in pieces:
-                    if piece in actions and self.hidden is None:
-                        # The reader may be sure of an action just before it, or a few tokens in.
-                        self.hidden = bisect_right(ends, reported)
+                for piece in spans.feed_token(chunk.token):
+                    start = reported if start is None and piece in actions else start
                     reported += len(piece.text.encode()) if isinstance(piece, SpanText) else 0
-                if self.hidden is None or self.hidden == len(ends):  # it is no part of the action
-                    yield chunk
-                    written.append(chunk.token)
-                if self.hidden is not None:
+                # The reader may be sure of an action just before it, or a few tokens into it.
+                if start is not None and start <= ends[-1]:
                     break
+                if start is not None and start < spans.position:
+                    chunk = _head_of(chunk, start - ends[-1], model)
+                yield chunk
+                written.append(chunk.token)
+                ends.append(spans.position if start is None else start)
+                if start is not None:
+                    break
+        self.hidden = bisect_right(ends, start or 0) - 1
         rest = replace(sampling, max_tokens=sampling.max_tokens - len(written), written=written)
         async with aclosing(model.generate(self.read(prompt, written), grammar, rest)) as chunks:
             async for chunk in chunks:
@@ -124,3 +138,11 @@ class Unswayed:
         if self.hidden is not None and len(written) >= self.hidden:
             prompt, written = self.bare, written[self.hidden :]
         return Prompt(prompt.text, [*prompt.tokens, *written])
+
+
+def _head_of(chunk: TokenChunk, size: int, model: Model) -> TokenChunk:
+    """A token such as `>\\n` may both close a section and start the action. This only closes."""
+    assert model.vocabulary
+    head = model.vocabulary.tokens[chunk.token][:size].decode(errors="replace")
+    token = model.vocabulary.token_id(head)
+    return chunk if token is None else replace(chunk, token=token)

@@ -7,13 +7,16 @@ import pytest
 
 from agentgrammar import Agent, ModelSettings, UserError, tool
 from agentgrammar.dialects.families.hermes import HERMES
+from agentgrammar.engine import Vocabulary
 from agentgrammar.messages import UserMessage
+from agentgrammar.models import Model, Stop, TokenChunk
 from agentgrammar.protocols import Answer, ReAct, Tag, ThinkThenAct, ToolCall, protocol
 from agentgrammar.protocols.actions import answer_in
 from agentgrammar.protocols.compiled import CompiledProtocol
 from agentgrammar.turns import Request, prepare
+from agentgrammar.turns.intent import MAX_TRIAL_TOKENS
 from tests.models.believer import believing
-from tests.scripts import array_of_calls, call
+from tests.scripts import array_of_calls, call, tokenizer_with
 
 OSLO, ROME = call("weather", city="Oslo"), call("weather", city="Rome")
 CALL_OR_ANSWER = {array_of_calls(("weather", {"city": "Oslo"})): 0.9, "true": 0.1}
@@ -88,6 +91,26 @@ async def test_an_action_with_no_tag_starts_where_the_section_ends_in_each_run(d
     assert first.output == second.output == "It rains."
 
 
+async def test_a_token_that_closes_a_section_and_starts_the_answer_is_cut_in_two():
+    class Straddling(Model):
+        weighs_values = True
+
+        async def generate(self, prompt, grammar, sampling):
+            text = "<note>Hm.</note>.Sun" if "Write every reply" in prompt.text else "It rains."
+            if sampling.max_tokens == MAX_TRIAL_TOKENS:
+                text = "Well, who knows?"
+            for token in tokenizer.encode(text):
+                yield TokenChunk(token)
+            yield Stop("stop")
+
+    tokenizer = tokenizer_with("qwen2_5")
+    assert tokenizer.tokenize("</note>.Sun")[-2] == ">."
+    model = Straddling(tokenizer, generation_config={})
+    model.vocabulary = Vocabulary.from_tokenizer(tokenizer)
+    result = await Agent(model, tools=[weather], protocol=Noted).run("Go.")
+    assert (result.turns[0].note, result.output) == ("Hm.", "It rains.")
+
+
 @pytest.mark.parametrize(
     ("declared", "turn"),
     [
@@ -124,6 +147,18 @@ async def test_a_model_that_follows_its_protocol_acts_on_its_own_sections(
     with believing(beliefs) as model:
         result = await Agent(model, tools=[weather], protocol=declared).run("Go.")
     assert (result.all_messages()[2].content, result.output) == ("Rain in Rome.", "Wet.")
+
+
+async def test_a_model_that_starts_a_protocol_and_stops_half_way_does_not_follow_it():
+    def beliefs(prompt):
+        if "Write every reply" in prompt:
+            return {"Thought: Which city?": 0.9, "Thought: Which city?\nAction: " + ROME: 0.1}
+        return {OSLO: 1}
+
+    with believing(beliefs) as model:
+        request = Request([UserMessage("Go.")], tools=[tool(weather).spec], protocol=ReAct)
+        reply = await (await prepare(model, request)).reply()
+    assert reply.calls[0].args.city == "Oslo"
 
 
 async def test_prose_is_followed_by_the_typed_answer_and_not_by_a_call():
