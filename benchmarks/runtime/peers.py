@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from agentgrammar.models import Prompt
+from agentgrammar.models.local.openmp import dismiss_workers
 from benchmarks.runtime.subject import Subject
 
 Peer = Callable[[Prompt, int], list[int]]
@@ -29,6 +30,8 @@ def llama_cpp(subject: Subject, folder: Path) -> Peer:
 
     def write(prompt: Prompt, limit: int) -> list[int]:
         tokens = islice(llama.generate(list(prompt.tokens), temp=0), limit)
-        return list(takewhile(lambda token: token != llama.token_eos(), tokens))
+        written = list(takewhile(lambda token: token != llama.token_eos(), tokens))
+        dismiss_workers()  # it shares torch's OpenMP
+        return written
 
     return write

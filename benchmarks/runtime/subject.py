@@ -11,6 +11,7 @@ import torch
 from agentgrammar.grammar import Grammar
 from agentgrammar.models import Prompt, Sampling, TokenChunk, TransformersModel
 from agentgrammar.models.local.loading import load_model, load_tokenizer
+from agentgrammar.models.local.openmp import dismiss_workers
 from agentgrammar.turns import Request
 from benchmarks.accuracy.records import Call
 from benchmarks.report import rounded
@@ -61,6 +62,7 @@ class Subject:
         ids = self.tensor(prompt)
         mask = torch.ones_like(ids)
         output = self.network.generate(ids, attention_mask=mask, do_sample=False, **options)
+        dismiss_workers()  # or they would slow the side that runs next
         return output[0, ids.shape[1] :].tolist()
 
 

@@ -14,6 +14,7 @@ from weakref import WeakSet
 
 # Its hook must be registered first, which runs it last: a step needs the engine's locks to end.
 import agentgrammar.engine.forks  # noqa: F401
+from agentgrammar.models.local.openmp import dismiss_workers
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
@@ -42,13 +43,15 @@ def survives_fork(model: Any) -> bool:
 
 
 def call_torch(function: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-    """Calls `function`, on a new thread if this one came through a fork.
+    """Calls `function`, on a new thread if this one came through a fork, and leaves no workers.
 
     GNU OpenMP keeps a pool of workers for each thread. That of the thread that forked is gone, and
     its next parallel operation would wait for them for ever.
     """
     if not getattr(_this_thread, "has_forked", False):
-        return function(*arguments)
+        result = function(*arguments)
+        dismiss_workers()
+        return result
     with ThreadPoolExecutor(1, thread_name_prefix="agentgrammar-load") as thread:
         return thread.submit(function, *arguments).result()
 

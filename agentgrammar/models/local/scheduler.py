@@ -22,6 +22,7 @@ from agentgrammar.models.local.batch import Batcher
 from agentgrammar.models.local.decoding import Decoding
 from agentgrammar.models.local.device import is_out_of_memory
 from agentgrammar.models.local.forks import watch_forks
+from agentgrammar.models.local.openmp import dismiss_workers
 from agentgrammar.models.prompts.chat import Prompt
 
 STEPS_AHEAD: Final = 4
@@ -163,6 +164,8 @@ class Scheduler:
                     if others_wait or len(ticket.inbox) < STEPS_AHEAD
                 ]
                 if self._closed or not (left or joining or ready):
+                    if not self._running:
+                        dismiss_workers()
                     self._working = False
                     return
                 self._changed.notify_all()

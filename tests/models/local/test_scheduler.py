@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, contextmanager
 
+import psutil
 import pytest
 import torch
 
@@ -14,6 +16,7 @@ from agentgrammar import Agent, GrammarError, ModelError, UserError
 from agentgrammar.grammar import regex, token
 from agentgrammar.models import Stop
 from agentgrammar.models.local.decoding import Decoding
+from agentgrammar.models.local.openmp import dismiss_workers
 from agentgrammar.models.local.scheduler import STEPS_AHEAD
 from tests.models.networks import (
     before_each_pass,
@@ -242,3 +245,30 @@ async def test_a_model_that_is_closed_or_dropped_lets_go_of_its_weights(close):
     thread.join()
     gc.collect()
     assert weights() is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP is slowed by idle workers")
+async def test_neither_loading_nor_an_idle_model_keeps_openmp_workers(network):
+    def native_threads():
+        return {t.id for t in psutil.Process().threads()} - {
+            t.native_id for t in threading.enumerate()
+        }
+
+    def work_in_parallel(*_):
+        torch.ones(2**20).sum()
+        workers.update(native_threads() - others)
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    dismiss_workers()
+    workers, others = set(), native_threads()
+    network.register_forward_pre_hook(work_in_parallel)
+    try:
+        with byte_model(network) as model:
+            await write(model, "A", regex("[a-z]{2}"))
+            await idle(model)
+            await asyncio.sleep(0.1)  # the system lists a thread for a moment after it has ended
+            assert len(workers) >= 2
+            assert not workers & native_threads()
+    finally:
+        torch.set_num_threads(threads)
