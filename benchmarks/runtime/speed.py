@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from statistics import median
 from time import perf_counter
@@ -64,22 +65,42 @@ async def prose(subject: Subject, runs: int) -> Figure:
 async def beside_no_drafts(
     subject: Subject, kind: str, requests: Sequence[Request], runs: int
 ) -> Figure:
-    """The prompts are cached, so that they can't hide a loss. Each side has its best of three."""
+    """The prompts are cached, so that they can't hide a loss.
+
+    A machine drifts by more than the target allows, so the two sides take their steps in turn.
+    """
 
     async def seconds(model: TransformersModel, batch: Sequence[Request]) -> float:
-        turns, began = [await prepare(model, request) for request in batch], perf_counter()
+        turns, before = [await prepare(model, request) for request in batch], model.timings()
         await asyncio.gather(*(turn.reply() for turn in turns))
-        return perf_counter() - began
+        after = model.timings()
+        in_engine = after.engine_seconds - before.engine_seconds
+        return after.model_seconds - before.model_seconds + in_engine
 
-    ours = theirs = 0.0
-    with subject.model() as drafting, subject.model(drafts=False) as plain:
+    rounds = []
+    with (
+        ThreadPoolExecutor(1) as thread,
+        subject.model() as drafting,
+        subject.model(drafts=False) as plain,
+    ):
+        for model in (drafting, plain):
+            _step_on(thread, model)
         for start in range(0, len(requests), runs):
             batch = requests[start : start + runs]
-            rounds = [[await seconds(m, batch) for m in (drafting, plain)] for _ in range(4)]
-            with_drafts, without = map(min, zip(*rounds[1:], strict=True))
-            ours, theirs = ours + with_drafts, theirs + without
+            _, *cached = [
+                await asyncio.gather(seconds(drafting, batch), seconds(plain, batch))
+                for _ in range(3)
+            ]
+            rounds += cached
+    ours, theirs = map(sum, zip(*rounds, strict=True))
     who = "One run" if runs == 1 else f"A batch of {runs}"
     return speedup(f"{who}, writing {kind}, beside no drafts", 0.97, ours, theirs)
+
+
+def _step_on(thread: ThreadPoolExecutor, model: TransformersModel) -> None:
+    batcher = model._scheduler._batcher
+    take_step = batcher.step
+    batcher.step = lambda turns: thread.submit(take_step, turns).result()
 
 
 def operations(subject: Subject) -> Figure:
