@@ -15,8 +15,9 @@ WITH_VENV := PATH="$(abspath $(BIN)):$$PATH"
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
 
+# Each worker loads small models, so two are enough, and torch gets one thread in each.
 test: $(VENV)/.test
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 live: $(VENV)/.test $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/pytest tests/live $(ARGS)
