@@ -228,6 +228,10 @@ def _serving(
     """An event loop and the model, which is loaded on this thread, where Ctrl-C can stop it."""
     model = agent.model if override is None else models.TransformersModel(override)
     with asyncio.Runner() as runner:
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+            # A Ctrl-C that lands on another thread, or just as the loop goes to sleep, wouldn't
+            # wake it. Once it handles any one signal, every signal does.
+            runner.get_loop().add_signal_handler(signal.SIGURG, lambda: None)
         try:
             yield runner, model
         finally:

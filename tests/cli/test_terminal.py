@@ -141,3 +141,16 @@ def test_a_second_ctrl_c_gives_up_on_a_sync_tool(app_py):
         run.expect("Ctrl-C quits now")
         run.type(CTRL_C)
         assert run.exit_code() == -signal.SIGINT
+
+
+def test_a_ctrl_c_that_lands_on_another_thread_stops_the_run(app_py):
+    app_py("""
+        import signal, time
+        def wait():
+            time.sleep(0.2)  # until the event loop is asleep
+            signal.raise_signal(signal.SIGINT)
+            threading.Event().wait()
+        agent = Agent(ScriptedModel([call("wait")]), tools=[wait])
+    """)
+    with terminal("run", "app.py", "Go.") as run:
+        run.expect("Ctrl-C quits now")
