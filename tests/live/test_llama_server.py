@@ -8,7 +8,7 @@ import httpx
 import pytest
 from pydantic import BaseModel, Field
 
-from agentgrammar import Agent, ModelError, ModelSettings, OutputTruncated, UserError
+from agentgrammar import Agent, ModelError, ModelSettings, Nearest, OutputTruncated, UserError
 from agentgrammar.dialects.families import DIALECTS
 from agentgrammar.events import RunEnd, TextDelta, ThinkingDelta, ToolCall, TurnEnd
 from agentgrammar.grammar import choice, ebnf, json_schema, literal, nodes, repeat, sequence, tag
@@ -29,7 +29,7 @@ STORY = "Write a long story about a lighthouse."
 
 class Comparison(BaseModel):
     warmer: Literal["Paris", "Oslo"]
-    difference: Annotated[int, Field(ge=0, le=40)]
+    difference: Annotated[int, Field(ge=0, le=40), Nearest()]  # so small a model may write 7.5
 
 
 def temperature(city: Literal["Paris", "Oslo"]) -> float:
