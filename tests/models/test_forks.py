@@ -49,6 +49,7 @@ wide = {"intermediate_size": 2**14, "num_hidden_layers": 1}  # enough for torch 
 network, unused = byte_network(**wide), byte_network(**wide)
 model = byte_model(network)
 expected = answer(model)
+torch.ones(2**20).sum()  # so that the thread that forks has workers, which the child lacks
 
 def work():
     assert answer(model) == answer(byte_model(unused)) == expected
@@ -58,6 +59,25 @@ def work():
 in_child(work)
 assert answer(model) == expected
 """,
+    )
+
+
+def test_a_child_with_one_thread_loads_a_model_though_it_imports_us_after_the_fork():
+    run(
+        """
+import sys, torch
+
+torch.set_num_threads(2)
+torch.ones(2**20).sum()
+
+def work():
+    assert "agentgrammar.models.local.forks" not in sys.modules
+    torch.set_num_threads(1)
+    from tests.models.networks import byte_model, byte_network
+    byte_model(byte_network()).close()
+
+in_child(work)
+"""
     )
 
 
