@@ -15,7 +15,7 @@ WITH_VENV := PATH="$(abspath $(BIN)):$$PATH"
 demo: $(VENV)/.package
 	$(BIN)/python examples/quickstart.py $(ARGS)
 
-# Each worker loads small models, so two are enough, and torch gets one thread in each.
+# Two workers, each with one thread for torch. Many tests start a Python, so bytecode is kept.
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
